@@ -1,0 +1,1 @@
+"""Values and protocols: everything that the other levels pass to one another."""

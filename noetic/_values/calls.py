@@ -1,0 +1,51 @@
+"""What a run lends to a model for one call."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeVar
+
+import anyio
+
+
+class Closable(Protocol):
+    async def aclose(self) -> None: ...
+
+
+R = TypeVar("R", bound=Closable)
+
+
+class Resources:
+    """Things worth keeping between calls, such as connections. They belong to one event loop."""
+
+    def __init__(self) -> None:
+        self._open: dict[object, Any] = {}
+
+    def get(self, factory: Callable[[], R]) -> R:
+        """Give the one object that `factory` makes. Its owner calls `aclose` on it."""
+        if factory not in self._open:
+            self._open[factory] = factory()
+        resource: R = self._open[factory]
+        return resource
+
+    async def aclose(self) -> None:
+        """Close everything, newest first, even when cancelled."""
+        closing, self._open = self._open, {}
+        while closing:
+            with anyio.CancelScope(shield=True):
+                await closing.popitem()[1].aclose()
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """A piece of a streamed reply. `discard` takes back all the pieces so far, before a retry."""
+
+    kind: Literal["text", "reasoning", "discard"]
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelCall:
+    """The surroundings of one call. A model streams its reply to `on_delta`, when that is set."""
+
+    resources: Resources = field(default_factory=Resources)
+    on_delta: Callable[[Delta], Awaitable[None]] | None = None

@@ -1,0 +1,164 @@
+"""The protocols of chat and embedding models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
+
+from noetic._values import bounds
+from noetic._values.calls import ModelCall
+from noetic._values.codec import JsonObject
+from noetic._values.items import Item, ToolCall, assistant_text
+from noetic._values.usage import Usage
+
+StopReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal", "pause"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelParams:
+    """Settings of a model call. Each is sent only when set; `extra` joins the body as it is."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+    stop_sequences: Sequence[str] = ()
+    seed: int | None = None
+    reasoning_effort: str | None = None
+    service_tier: str | None = None
+    extra: JsonObject | None = None
+
+    def __post_init__(self) -> None:
+        bounds.optional_count(self.max_tokens, "max_tokens")
+        stops = self.stop_sequences
+        listed = (stops,) if isinstance(stops, str) else tuple(stops)
+        object.__setattr__(self, "stop_sequences", listed)
+
+
+NO_PARAMS = ModelParams()
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    """Whether the model may (`auto`), must (`required`) or must not (`none`) call a tool."""
+
+    mode: Literal["auto", "required", "none"] = "auto"
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        modes = ("auto", "required", "none") if self.name is None else ("required",)
+        bounds.one_of(self.mode, "The tool choice", *modes)
+
+    @classmethod
+    def tool(cls, name: str) -> ToolChoice:
+        """Require a call of this tool."""
+        return cls("required", name)
+
+
+AUTO = ToolChoice()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolSpec:
+    """A tool as a model sees it. `name` is fit for the wire; `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutputSpec:
+    """The JSON Schema, always of an object, that a reply must follow."""
+
+    name: str
+    schema: JsonObject
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatRequest:
+    """One request to a chat model.
+
+    `items` has no custom items, and no system messages: their text ends `instructions`.
+    `top_logprobs` asks for that many alternatives at each token, of servers that give them.
+    """
+
+    items: tuple[Item, ...]
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    tool_choice: ToolChoice = AUTO
+    output: OutputSpec | None = None
+    params: ModelParams = NO_PARAMS
+    top_logprobs: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TokenLogprobs:
+    """One token of a reply, and the likeliest tokens in its place, with log-probabilities."""
+
+    token: str
+    logprob: float
+    alternatives: tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatReply:
+    """A whole reply. `model` is the one that answered, which a fallback may have changed.
+
+    With the stop reason `refusal`, the text is the model's reason. `pause` asks for the reply to
+    be sent back so that the model can go on.
+    """
+
+    items: tuple[Item, ...]
+    usage: Usage
+    model: str
+    stop_reason: StopReason = "stop"
+    service_tier: str | None = None
+    logprobs: tuple[TokenLogprobs, ...] | None = None
+    cached: bool = False
+
+    @property
+    def text(self) -> str:
+        """The last assistant message, or an empty string."""
+        return assistant_text(self.items)
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The calls that the model wants made."""
+        return tuple(item for item in self.items if isinstance(item, ToolCall))
+
+
+@runtime_checkable
+class ChatModel(Protocol):
+    """Anything that answers a conversation."""
+
+    @property
+    def name(self) -> str:
+        """`provider:model`. It appears in events and journals, and finds the model's price."""
+        ...
+
+    async def complete(self, request: ChatRequest, call: ModelCall, /) -> ChatReply:
+        """Give a whole reply, or raise `ModelError`."""
+        ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Embeddings:
+    """A vector for each text, in order."""
+
+    vectors: list[list[float]]
+    usage: Usage
+
+
+@runtime_checkable
+class EmbeddingModel(Protocol):
+    """Anything that turns texts into vectors."""
+
+    @property
+    def name(self) -> str:
+        """`provider:model`."""
+        ...
+
+    async def embed(self, texts: Sequence[str], call: ModelCall, /) -> Embeddings:
+        """Give the vectors, or raise `ModelError`."""
+        ...

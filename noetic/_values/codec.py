@@ -1,0 +1,98 @@
+"""Values to and from JSON, by their declared types.
+
+pydantic is imported on first use, so that a pipeline of plain code does not pay for it.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter, ValidationError
+
+JsonObject: TypeAlias = dict[str, Any]
+
+
+def adapter(declared: object) -> TypeAdapter[Any]:
+    try:
+        hash(declared)
+    except TypeError:
+        return _adapter.__wrapped__(declared, "")
+    # Unions that differ only in order are equal, yet validate differently.
+    return _adapter(declared, "" if isinstance(declared, type) else repr(declared))
+
+
+@lru_cache(maxsize=2048)
+def _adapter(declared: Any, spelling: str) -> TypeAdapter[Any]:
+    from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+
+    lossless = ConfigDict(
+        ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants"
+    )
+    try:
+        return TypeAdapter(declared, config=lossless)
+    except PydanticUserError as error:
+        if error.code != "type-adapter-config-unused":
+            raise
+        return TypeAdapter(declared)
+
+
+def encode(value: object, declared: object) -> str:
+    codec = adapter(declared)
+    return codec.dump_json(value, warnings="error", round_trip=True, by_alias=True).decode()
+
+
+def decode(text: str, declared: object) -> Any:
+    return adapter(declared).validate_json(text)
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """JSON from a record, kept as text until a reader says what type it has."""
+
+    text: str
+
+
+def mismatch(value: object, declared: object, *, strict: bool = True) -> str | None:
+    """Say why `value` is not a `declared`. A type that pydantic cannot judge passes."""
+    if type(value) is declared or declared is Any or declared is object:
+        return None
+    from pydantic import PydanticUserError, ValidationError
+
+    try:
+        adapter(declared).validate_python(value, strict=strict)
+    except ValidationError as error:
+        return explain(error)
+    except PydanticUserError:
+        return None
+    return None
+
+
+def explain(error: ValidationError) -> str:
+    problems = error.errors(include_url=False, include_input=False)
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        for problem in problems[:10]
+    )
+
+
+def jsonable(value: object) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
+
+
+def render(value: object) -> str:
+    """Give a value as a model reads it: a string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)
+
+
+def type_name(declared: object) -> str:
+    if declared is type(None):
+        return "None"
+    if isinstance(declared, type):
+        return declared.__name__
+    return repr(declared).replace("typing.", "").replace("collections.abc.", "")

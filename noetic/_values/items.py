@@ -1,0 +1,111 @@
+"""The entries of a conversation."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal, TypeAlias
+
+from noetic._values.codec import JsonObject
+
+# Fields that a provider wants back unchanged, under that provider's name.
+ProviderData: TypeAlias = dict[str, JsonObject]
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture for a model, at an `https:` or a `data:` URL."""
+
+    url: str
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, media_type: str) -> Image:
+        """Embed a picture's bytes. `media_type` is like `"image/png"`."""
+        return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """Something said in a conversation."""
+
+    role: Literal["user", "assistant", "system", "developer"]
+    text: str
+    _: KW_ONLY
+    images: tuple[Image, ...] = ()
+    provider_data: ProviderData | None = field(default=None, repr=False)
+    type: Literal["message"] = field(default="message", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """A model's thinking. `text` is empty when the provider hides it."""
+
+    text: str
+    _: KW_ONLY
+    provider_data: ProviderData | None = field(default=None, repr=False)
+    type: Literal["reasoning"] = field(default="reasoning", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to run a tool. `arguments` is the text it wrote, and may not be JSON."""
+
+    name: str
+    arguments: str = "{}"
+    _: KW_ONLY
+    id: str = ""
+    provider_data: ProviderData | None = field(default=None, repr=False)
+    type: Literal["tool_call"] = field(default="tool_call", repr=False)
+
+    @classmethod
+    def of(cls, name: str, /, **arguments: object) -> ToolCall:
+        """Write a call as a model would, for a scripted reply."""
+        return cls(name, json.dumps(arguments))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolResult:
+    """What a tool call gave, as the model reads it."""
+
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+    type: Literal["tool_result"] = field(default="tool_result", repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CustomItem:
+    """An entry of your own, made by a `custom_item`. It is never sent to a model."""
+
+    kind: str
+    data: JsonObject
+    id: str = ""
+    type: Literal["custom"] = field(default="custom", repr=False)
+
+
+Item: TypeAlias = Message | Reasoning | ToolCall | ToolResult | CustomItem
+
+
+def assistant_text(items: Iterable[Item]) -> str:
+    """Give the last assistant message's text, or an empty string."""
+    texts = [i.text for i in items if isinstance(i, Message) and i.role == "assistant"]
+    return texts[-1] if texts else ""
+
+
+def estimate_tokens(*parts: Item | str) -> int:
+    """Estimate a token for every four characters, and a thousand for a picture."""
+    characters = 0
+    for part in parts:
+        match part:
+            case str():
+                characters += len(part)
+            case Message():
+                characters += len(part.text) + 4000 * len(part.images)
+            case ToolCall():
+                characters += len(part.name) + len(part.arguments)
+            case Reasoning() | ToolResult():
+                characters += len(part.text)
+    return -(-characters // 4)

@@ -1,0 +1,33 @@
+"""Finding JSON in what a model wrote."""
+
+import json
+import re
+from collections.abc import Iterator
+
+_FENCED = re.compile(r"```[\w+-]*[ \t]*\r?\n(.*)```", re.DOTALL)
+_OPENING = re.compile(r"[{\[]")
+_DECODER = json.JSONDecoder()
+# Each failed start may scan the rest of the text, so this bound keeps the search linear.
+_MOST_FAILED_STARTS = 64
+
+
+def strip_fence(text: str) -> str:
+    """Trim the text, and unwrap a code fence that encloses all of it."""
+    text = text.strip()
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1].strip() if fenced and "\n```" not in fenced[1] else text
+
+
+def json_values(text: str) -> Iterator[object]:
+    """Give the outermost objects and arrays in prose, and never a piece of a broken one."""
+    position = failures = 0
+    while failures < _MOST_FAILED_STARTS and (opening := _OPENING.search(text, position)):
+        try:
+            value, position = _DECODER.raw_decode(text, opening.start())
+        except json.JSONDecodeError as error:
+            failures += 1
+            position = max(error.pos, opening.end())
+        except (RecursionError, ValueError):
+            return
+        else:
+            yield value

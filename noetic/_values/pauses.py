@@ -1,0 +1,40 @@
+"""Requests that a person, or a program standing in for one, must answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from noetic._values.codec import JsonObject
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PauseRequest:
+    """A question that the run cannot go past.
+
+    Attributes:
+        id: The key of its answer in `resume(answers=...)`. It is the same on every resume.
+        kind: `question` comes from `ask`. `approval` comes before a tool call: `True` allows it,
+            `False` denies it, and a `Guidance` denies it and tells the model why.
+        path: Where the run waits.
+        prompt: The text to show.
+        schema: The JSON Schema of the answer.
+        details: For an approval, `tool` and its validated `arguments`. For a question, `input`.
+    """
+
+    id: str
+    kind: Literal["question", "approval"]
+    path: str
+    prompt: str
+    schema: JsonObject = field(repr=False)
+    details: JsonObject = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Guidance:
+    """Do not go ahead, and tell the model this."""
+
+    text: str
+
+
+# Plain (it runs in a worker thread) or async. `None` leaves the request unanswered.
+PauseHandler: TypeAlias = Callable[[PauseRequest], object]

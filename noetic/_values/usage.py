@@ -1,0 +1,65 @@
+"""What a run spends, and may spend."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from noetic._values import bounds
+from noetic._values.bounds import Duration
+from noetic._values.errors import ConfigError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """Model calls, tokens and US dollars.
+
+    `cached_tokens` are part of `input_tokens`. They and `cost` are `None` while no call has
+    reported them.
+    """
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int | None = None
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output tokens together."""
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        cached, cost = other.cached_tokens, other.cost
+        return Usage(
+            calls=self.calls + other.calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=(
+                self.cached_tokens if cached is None else cached + (self.cached_tokens or 0)
+            ),
+            cost=self.cost if cost is None else cost + (self.cost or 0),
+        )
+
+
+NO_USAGE = Usage()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """Limits on a run or a spawn: model calls, tokens, US dollars and time. `None` is no limit."""
+
+    calls: int | None = None
+    tokens: int | None = None
+    cost: float | None = None
+    time: Duration | None = None
+
+    def __post_init__(self) -> None:
+        bounds.optional_count(self.calls, "The budget's calls")
+        bounds.optional_count(self.tokens, "The budget's tokens")
+        bounds.optional_seconds(self.time, "The budget's time")
+        if self.cost is not None and not self.cost > 0:
+            raise ConfigError(
+                f"The budget's cost is {self.cost!r}.",
+                code="INVALID_BOUND",
+                hint="Give US dollars, above 0.",
+            )
