@@ -1,0 +1,1 @@
+"""Steps: the frozen dataclasses and their builders. Nothing here does I/O."""

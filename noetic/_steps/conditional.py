@@ -1,0 +1,142 @@
+"""`conditional`: run the step that plain code picks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, Unpack, overload
+
+from noetic._steps import functions
+from noetic._steps.base import (
+    AnyStep,
+    Ctx,
+    Ctx_contra,
+    I,
+    I_contra,
+    MaybeAwaitable,
+    O,
+    O_co,
+    Step,
+    StepOptions,
+    Steps,
+    as_step,
+    common_type,
+    named,
+    union_of,
+)
+from noetic._steps.context import Context
+from noetic._steps.functions import Callback
+from noetic._values.errors import ConfigError
+
+Test: TypeAlias = (
+    Callable[[I], MaybeAwaitable[bool]]
+    | Callable[[I, Context[Ctx]], MaybeAwaitable[bool]]
+    | Step[Ctx, I, bool]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class When(Generic[Ctx_contra, I_contra, O_co]):
+    """A clause of `conditional`, made by `when`."""
+
+    _to_become_a_step: ClassVar[str] = "Give it to conditional(...)."
+    test: Callback | AnyStep
+    step: AnyStep
+
+
+@dataclass(frozen=True, slots=True)
+class Otherwise(Generic[Ctx_contra, I_contra, O_co]):
+    """The last clause of `conditional`, made by `otherwise`."""
+
+    _to_become_a_step: ClassVar[str] = "Give it to conditional(...)."
+    step: AnyStep
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Conditional(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["conditional"]] = "conditional"
+    route: Callback | None = None
+    clauses: tuple[When, ...] = ()
+    otherwise: AnyStep | None = None
+
+    @property
+    def input_type(self) -> object:
+        if self.route is not None:
+            return functions.input_type(self.route.function)
+        # A test may narrow the input for its step, so only a type that all share is certain.
+        taken = [step.input_type for step in self._branches]
+        is_shared = self.otherwise is not None and all(each == taken[0] for each in taken)
+        return common_type(taken) if is_shared else Any
+
+    @property
+    def output_type(self) -> object:
+        if self.otherwise is None:
+            return Any
+        return union_of(step.output_type for step in self._branches)
+
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        found: list[tuple[str, AnyStep]] = []
+        for clause in self.clauses:
+            if isinstance(clause.test, Step):
+                found += [("test", clause.test), (f"when {clause.test.id}", clause.step)]
+            else:
+                found.append((f"when {functions.name_of(clause.test.function)}", clause.step))
+        return found if self.otherwise is None else [*found, ("otherwise", self.otherwise)]
+
+    @property
+    def _branches(self) -> list[AnyStep]:
+        last = [] if self.otherwise is None else [self.otherwise]
+        return [clause.step for clause in self.clauses] + last
+
+
+def when(test: Test[I, Ctx], step: Steps[Ctx, I, O]) -> When[Ctx, I, O]:
+    """Pick `step` if `test` passes: a pure function of the input (and context), or a step."""
+    checked = test if isinstance(test, Step) else functions.callback(test, "The test of when")
+    return When(checked, as_step(step, "when"))
+
+
+def otherwise(step: Steps[Ctx, I, O]) -> Otherwise[Ctx, I, O]:
+    """Pick `step` if no `when` did."""
+    return Otherwise(as_step(step, "otherwise"))
+
+
+@overload
+def conditional(
+    route: Callable[[I], MaybeAwaitable[Step[Ctx, I, O]]]
+    | Callable[[I, Context[Ctx]], MaybeAwaitable[Step[Ctx, I, O]]],
+    /,
+    **options: Unpack[StepOptions],
+) -> Step[Ctx, I, O]: ...
+@overload
+def conditional(
+    route: Callable[[I], MaybeAwaitable[Steps[Ctx, I, O] | None]]
+    | Callable[[I, Context[Ctx]], MaybeAwaitable[Steps[Ctx, I, O] | None]],
+    /,
+    **options: Unpack[StepOptions],
+) -> Step[Ctx, I, I | O]: ...
+@overload
+def conditional(
+    *clauses: When[Ctx, I, O], **options: Unpack[StepOptions]
+) -> Step[Ctx, I, I | O]: ...
+@overload
+def conditional(
+    *clauses: When[Ctx, I, O] | Otherwise[Ctx, I, O], **options: Unpack[StepOptions]
+) -> Step[Ctx, I, O]: ...
+def conditional(*clauses: object, **options: Unpack[StepOptions]) -> AnyStep:
+    """Run the step that a route or the first matching clause picks. No pick gives the input.
+
+    A route is a pure function of the input (and context) that returns a step, a list or `None`.
+    """
+    fields = named(options, "conditional")
+    if len(clauses) == 1 and callable(clauses[0]):
+        return Conditional(route=functions.callback(clauses[0], "The route"), **fields)
+    whens = tuple(clause for clause in clauses if isinstance(clause, When))
+    others = [clause.step for clause in clauses if isinstance(clause, Otherwise)]
+    if not clauses or len(others) > 1 or len(whens) + len(others) < len(clauses):
+        raise ConfigError(
+            f"{fields['id']} got {list(clauses)}.",
+            code="INVALID_CLAUSES",
+            hint="Give one route function, or when(...) clauses and at most one otherwise(...).",
+        )
+    return Conditional(clauses=whens, otherwise=others[0] if others else None, **fields)

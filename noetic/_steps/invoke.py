@@ -1,0 +1,44 @@
+"""`invoke_tool`: a tool as a step, with no model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Unpack
+
+from noetic._steps.base import Ctx, Ctx_contra, I_contra, O, O_co, Step, StepOptions, named
+from noetic._steps.tools import AnyTool, Tool
+from noetic._values.errors import ConfigError
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InvokeTool(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["invoke_tool"]] = "invoke_tool"
+    tool: AnyTool
+    args: Mapping[str, object]
+
+    @property
+    def output_type(self) -> object:
+        return self.tool.output_type
+
+
+def invoke_tool(
+    tool: Tool[Ctx, ..., O],
+    *,
+    args: Mapping[str, object] | None = None,
+    **options: Unpack[StepOptions],
+) -> Step[Ctx, object, O]:
+    """Call a tool with the input's fields, and `args` laid over them.
+
+    The input is a mapping, a dataclass or a pydantic model; any other input gives no arguments.
+    Validation, guards and approval apply as they do for a model, but a refusal raises `Denied`.
+    """
+    if not isinstance(tool, Tool):
+        raise ConfigError(
+            f"invoke_tool got {tool!r}.", code="NOT_A_TOOL", hint="Decorate it with @tool."
+        )
+    schema = tool.arguments.schema
+    unknown = set(args or ()) - set(schema.get("properties", ()))
+    if unknown and schema.get("additionalProperties") is False:
+        raise ConfigError(
+            f"The tool {tool.name} has no argument {min(unknown)!r}.", code="UNKNOWN_ARGUMENT"
+        )
+    return InvokeTool(tool=tool, args=dict(args or {}), **named(options, tool.name))

@@ -1,0 +1,190 @@
+"""`loop` and `schedule`: a body, again and again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Never, TypeAlias, Unpack
+
+from noetic._steps import functions
+from noetic._steps.base import (
+    AnyStep,
+    Ctx,
+    Ctx_contra,
+    I,
+    I_contra,
+    MaybeAwaitable,
+    O,
+    O_co,
+    Step,
+    StepOptions,
+    Steps,
+    as_step,
+    named,
+)
+from noetic._steps.context import Context
+from noetic._steps.functions import Callback
+from noetic._steps.stopping import Until, UntilLike, Verdict, as_until
+from noetic._values import bounds
+from noetic._values.bounds import Duration
+from noetic._values.channels import Channel
+from noetic._values.errors import ConfigError, NoeticError
+
+Recovery: TypeAlias = Literal["retry", "skip", "abort"]
+OnError: TypeAlias = (
+    Recovery
+    | Callable[[NoeticError], MaybeAwaitable[Recovery]]
+    | Callable[[NoeticError, Context[Ctx]], MaybeAwaitable[Recovery]]
+)
+PrepareNext: TypeAlias = (
+    Callable[[O], MaybeAwaitable[I]]
+    | Callable[[O, Verdict], MaybeAwaitable[I]]
+    | Callable[[O, Verdict, Context[Ctx]], MaybeAwaitable[I]]
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Loop(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["loop"]] = "loop"
+    body: AnyStep
+    until: Until[Any]
+    max_iterations: int | None
+    history_size: int
+    prepare_next: Callback | None
+    wants_verdict: bool
+    on_error: Recovery | Callback
+    inbox: Channel[Any] | None
+    park_timeout: float
+
+    @property
+    def input_type(self) -> object:
+        return self.body.input_type
+
+    @property
+    def output_type(self) -> object:
+        return self.body.output_type
+
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        return [("body", self.body), *(("until", step) for step in self.until.steps)]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Schedule(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["schedule"]] = "schedule"
+    body: AnyStep
+    interval: float
+    jitter: float
+    wake_on: Channel[Any] | None
+    on_error: Literal["continue", "fail"]
+
+    @property
+    def input_type(self) -> object:
+        return self.body.input_type
+
+    @property
+    def output_type(self) -> object:
+        return Never
+
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        return [("body", self.body)]
+
+
+def loop(
+    steps: Steps[Ctx, I, O],
+    *,
+    until: UntilLike[O],
+    max_iterations: int | None = 1000,
+    prepare_next: PrepareNext[O, I, Ctx] | None = None,
+    on_error: OnError[Ctx] = "abort",
+    inbox: Channel[Any] | None = None,
+    park_timeout: Duration = 0,
+    history_size: int = 100,
+    **options: Unpack[StepOptions],
+) -> Step[Ctx, I, O]:
+    """Run the steps, then ask `until`, and repeat on their output. Gives the last output.
+
+    Args:
+        steps: The body. It runs at least once.
+        until: A test from `noetic.until`, a function of the `Snapshot`, or a `decide` step with
+            one boolean question about the output.
+        max_iterations: Going past it raises `LimitExceeded`. Failed iterations count. `None` is
+            no limit.
+        prepare_next: A pure function from the output (verdict, context) to the next input.
+        on_error: What to do when the body fails, or a function of the error (and context) that
+            says: `retry` the same input, `skip` to `until` with the last good output, or `abort`.
+        inbox: Before stopping, look here. A message joins the conversation and the loop goes on.
+        park_timeout: How long to wait for such a message.
+        history_size: How many outputs the snapshot keeps.
+        **options: See `StepOptions`.
+    """
+    fields = named(options, "loop")
+    name = fields["id"]
+    if isinstance(on_error, str):
+        bounds.one_of(on_error, f"on_error of {name}", "retry", "skip", "abort")
+    parking = bounds.seconds(park_timeout, f"park_timeout of {name}", allow_zero=True)
+    if parking and inbox is None:
+        raise ConfigError(f"{name} has a park_timeout but no inbox.", code="CONFLICTING_OPTIONS")
+    prepare, wants_verdict = _preparer(prepare_next, f"prepare_next of {name}")
+    limit = None if max_iterations == math.inf else max_iterations
+    return Loop(
+        body=as_step(steps, name),
+        until=as_until(until),
+        max_iterations=bounds.optional_count(limit, f"max_iterations of {name}"),
+        history_size=bounds.count(history_size, f"history_size of {name}", least=2),
+        prepare_next=prepare,
+        wants_verdict=wants_verdict,
+        on_error=on_error
+        if isinstance(on_error, str)
+        else functions.callback(on_error, "on_error"),
+        inbox=inbox,
+        park_timeout=parking,
+        **fields,
+    )
+
+
+def schedule(
+    body: Steps[Ctx, I, object],
+    *,
+    interval: Duration,
+    wake_on: Channel[Any] | None = None,
+    jitter: Duration = 0,
+    on_error: Literal["continue", "fail"] = "continue",
+    **options: Unpack[StepOptions],
+) -> Step[Ctx, I, Never]:
+    """Run the body at once and then for ever, always on the same input, dropping its outputs.
+
+    State carries from round to round. The conversation does not, so memory stays flat.
+
+    Args:
+        body: A step or a list of steps.
+        interval: The pause from the end of one round to the start of the next.
+        wake_on: A send on this channel during the pause ends it, and leaves the message there.
+        jitter: Each pause is longer or shorter by up to this much.
+        on_error: Whether a failed round is logged and passed over, or ends the schedule.
+        **options: See `StepOptions`.
+    """
+    fields = named(options, "schedule")
+    name = fields["id"]
+    bounds.one_of(on_error, f"on_error of {name}", "continue", "fail")
+    return Schedule(
+        body=as_step(body, name),
+        interval=bounds.seconds(interval, f"The interval of {name}", allow_zero=True),
+        jitter=bounds.seconds(jitter, f"The jitter of {name}", allow_zero=True),
+        wake_on=wake_on,
+        on_error=on_error,
+        **fields,
+    )
+
+
+def _preparer(function: object, role: str) -> tuple[Callback | None, bool]:
+    if function is None:
+        return None, False
+    try:
+        short = functions.callback(function, role)
+    except ConfigError:
+        return functions.callback(function, role, arguments=2), True
+    # What looked like the context, in second place, is the verdict.
+    return Callback(short.function, False), short.takes_ctx

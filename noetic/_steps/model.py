@@ -1,0 +1,239 @@
+"""`call_model`: a chat model, and its tool loop, as a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias, Unpack, overload
+
+from typing_extensions import TypeForm, TypeVar
+
+from noetic._steps import functions
+from noetic._steps.base import (
+    AnyStep,
+    Ctx_contra,
+    I_contra,
+    Lazy,
+    O,
+    O_co,
+    Step,
+    StepOptions,
+    named,
+)
+from noetic._steps.context import Context
+from noetic._steps.functions import Callback
+from noetic._steps.outputs import TypedOutput
+from noetic._steps.projection import Projection
+from noetic._steps.tools import AnyTool, Tool, tool
+from noetic._values import bounds
+from noetic._values.chat import AUTO, NO_PARAMS, ChatModel, ModelParams, ToolChoice
+from noetic._values.codec import JsonObject
+from noetic._values.errors import ConfigError
+from noetic._values.items import Item
+
+Needs = TypeVar("Needs", default=object)
+Takes = TypeVar("Takes", default=object)
+Tools: TypeAlias = Sequence[Tool[Needs, ..., Any] | Step[Needs, Any, Any]]
+Prompt: TypeAlias = str | Callable[[Takes], object] | Callable[[Takes, Context[Needs]], object]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CallModel(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["call_model"]] = "call_model"
+    model: Lazy[str | ChatModel] | None
+    instructions: Lazy[str]
+    prompt: str | Callback | None
+    tools: Lazy[Any]
+    tool_choice: ToolChoice
+    output: TypedOutput | None
+    output_retries: int
+    params: ModelParams
+    max_rounds: int
+    stop_when: Callable[[Sequence[Item]], bool] | None
+    tool_errors: Literal["report", "raise"]
+    tool_concurrency: int
+    text_tool_calls: bool
+    stream: bool | None
+    projection: Projection | None
+
+    @property
+    def input_type(self) -> object:
+        prompt = self.prompt
+        return functions.input_type(prompt.function) if isinstance(prompt, Callback) else object
+
+    @property
+    def output_type(self) -> object:
+        return str if self.output is None else self.output.type
+
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        tools = () if callable(self.tools) else self.tools.values()
+        return [(f"tool {t.name}", t.execute) for t in tools if isinstance(t.execute, Step)]
+
+
+class ModelOptions(StepOptions, total=False):
+    model: Lazy[str | ChatModel] | None
+    instructions: Lazy[str]
+    tool_choice: ToolChoice | AnyTool | str
+    output_schema: JsonObject | None
+    output_retries: int
+    params: ModelParams | Mapping[str, object]
+    max_rounds: int
+    stop_when: Callable[[Sequence[Item]], bool] | None
+    tool_errors: Literal["report", "raise"]
+    tool_concurrency: int
+    text_tool_calls: bool
+    stream: bool | None
+    projection: Projection | None
+
+
+@overload
+def call_model(
+    *,
+    prompt: Prompt[Takes, Needs] | None = None,
+    tools: Lazy[Tools[Needs]] = (),
+    **options: Unpack[ModelOptions],
+) -> Step[Needs, Takes, str]: ...
+@overload
+def call_model(
+    *,
+    output: TypeForm[O],
+    prompt: Prompt[Takes, Needs] | None = None,
+    tools: Lazy[Tools[Needs]] = (),
+    **options: Unpack[ModelOptions],
+) -> Step[Needs, Takes, O]: ...
+def call_model(
+    *,
+    model: Lazy[str | ChatModel] | None = None,
+    instructions: Lazy[str] = "",
+    prompt: Prompt[Any, Any] | None = None,
+    tools: Lazy[Tools[Any]] = (),
+    tool_choice: ToolChoice | AnyTool | str = AUTO,
+    output: object = str,
+    output_schema: JsonObject | None = None,
+    output_retries: int = 2,
+    params: ModelParams | Mapping[str, object] = NO_PARAMS,
+    max_rounds: int = 10,
+    stop_when: Callable[[Sequence[Item]], bool] | None = None,
+    tool_errors: Literal["report", "raise"] = "report",
+    tool_concurrency: int = 8,
+    text_tool_calls: bool = True,
+    stream: bool | None = None,
+    projection: Projection | None = None,
+    **options: Unpack[StepOptions],
+) -> AnyStep:
+    """Add the input to the conversation, ask a model, and run the tools that it calls.
+
+    The input is sent as text, as JSON, or as the `Message`s and `Image`s that it is. `model`,
+    `instructions` and `tools` may each be a function of the context.
+
+    Args:
+        model: `"provider:model"` or a `ChatModel`. By default, the harness's.
+        instructions: The system prompt.
+        prompt: A function of the input (and context) that gives what to send in its place. A
+            string is sent with the input in place of `{input}`, or else after it.
+        tools: The only tools, or steps, that the model may call.
+        tool_choice: `"auto"`, `"required"`, `"none"`, or one tool or its name. A required call
+            holds for the first round only.
+        output: The type to give: anything that pydantic validates.
+        output_schema: A JSON Schema to send in place of the one derived from `output`.
+        output_retries: How often an empty reply or an invalid output goes back to the model.
+        params: Temperature and the like.
+        max_rounds: The most model calls. Wanting tools on the last raises `RoundsExceeded`.
+        stop_when: Ends the step early when it is true of the conversation after a tool round.
+        tool_errors: Whether a tool's exception goes back to the model or fails the step.
+        tool_concurrency: How many of a reply's calls run at once.
+        text_tool_calls: Accept a call that a weaker model wrote as JSON in its text.
+        stream: Whether to stream the reply. By default it streams under `harness.stream`.
+        projection: A bound on the tokens sent. By default, the harness's.
+        **options: See `StepOptions`.
+    """
+    fields = named(options, "call_model")
+    name = fields["id"]
+    check_model(model, name)
+    bounds.one_of(tool_errors, f"tool_errors of {name}", "report", "raise")
+    choice = _as_choice(tool_choice)
+    by_name = tools if callable(tools) else toolbox(tools, name)
+    if not callable(by_name):
+        wire_choice(choice, by_name)
+    is_typed = output is not str or output_schema is not None
+    is_fixed = prompt is None or isinstance(prompt, str)
+    return CallModel(
+        model=model,
+        instructions=instructions,
+        prompt=prompt if is_fixed else functions.callback(prompt, f"The prompt of {name}"),  # type: ignore[arg-type]
+        tools=by_name,
+        tool_choice=choice,
+        output=TypedOutput.of(output, output_schema) if is_typed else None,
+        output_retries=bounds.count(output_retries, f"output_retries of {name}", least=0),
+        params=_as_params(params),
+        max_rounds=bounds.count(max_rounds, f"max_rounds of {name}"),
+        stop_when=stop_when,
+        tool_errors=tool_errors,
+        tool_concurrency=bounds.count(tool_concurrency, f"tool_concurrency of {name}"),
+        text_tool_calls=text_tool_calls,
+        stream=stream,
+        projection=projection,
+        **fields,
+    )
+
+
+def check_model(model: object, name: str) -> None:
+    if isinstance(model, str) and not model.strip():
+        raise ConfigError(
+            f"{name} has a blank model.", code="MISSING_MODEL", hint='Name one: "provider:model".'
+        )
+
+
+def toolbox(tools: Iterable[object], owner: str) -> dict[str, AnyTool]:
+    """Give the tools by the names that they have on the wire."""
+    by_name: dict[str, AnyTool] = {}
+    for position, given in enumerate(tools):
+        made = tool(given) if isinstance(given, Step) else given
+        if not isinstance(made, Tool):
+            raise ConfigError(
+                f"In the tools of {owner}, the item at index {position} is {given!r}.",
+                code="NOT_A_TOOL",
+                hint="Give a step, or a function decorated with @tool.",
+            )
+        if by_name.setdefault(made.spec.name, made) is not made:
+            raise ConfigError(
+                f"{owner} has two tools named {made.spec.name!r}.",
+                code="DUPLICATE_TOOL",
+                hint="Rename one with tool(..., name=...).",
+            )
+    return by_name
+
+
+def wire_choice(choice: ToolChoice, tools: Mapping[str, AnyTool]) -> ToolChoice:
+    if choice.mode != "required" or (tools and choice.name is None):
+        return choice
+    for wire_name, offered in tools.items():
+        if choice.name in (wire_name, offered.name):
+            return ToolChoice.tool(wire_name)
+    raise ConfigError(
+        f"tool_choice requires {choice.name or 'a tool'}, but the tools are {list(tools)}.",
+        code="UNKNOWN_TOOL_CHOICE",
+    )
+
+
+def _as_choice(given: ToolChoice | AnyTool | str) -> ToolChoice:
+    match given:
+        case ToolChoice():
+            return given
+        case "auto" | "required" | "none":
+            return ToolChoice(given)
+        case _:
+            return ToolChoice.tool(given if isinstance(given, str) else given.name)
+
+
+def _as_params(given: ModelParams | Mapping[str, Any]) -> ModelParams:
+    if isinstance(given, ModelParams):
+        return given
+    if unknown := given.keys() - ModelParams.__dataclass_fields__:
+        raise ConfigError(
+            f"params has no setting {min(unknown)!r}.",
+            code="UNKNOWN_OPTION",
+            hint='Put what only your provider knows under "extra".',
+        )
+    return ModelParams(**given)

@@ -1,0 +1,233 @@
+"""`in_parallel` and `for_each`: many paths at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from types import GenericAlias
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, Unpack, overload
+
+from noetic._steps import functions
+from noetic._steps.base import (
+    A,
+    AnyStep,
+    Ctx,
+    Ctx_contra,
+    I,
+    I_contra,
+    MaybeAwaitable,
+    O,
+    O_co,
+    Step,
+    StepOptions,
+    Steps,
+    as_step,
+    common_type,
+    named,
+    union_of,
+)
+from noetic._steps.context import Context
+from noetic._steps.functions import Callback
+from noetic._values import bounds
+from noetic._values.errors import ConfigError, NoeticError
+
+Mode: TypeAlias = Literal["all", "race", "settle"]
+
+
+@dataclass(frozen=True, slots=True)
+class Fulfilled(Generic[O_co]):
+    """A settled path that gave `value`."""
+
+    value: O_co
+    status: Literal["fulfilled"] = field(default="fulfilled", repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A settled path that raised `error`."""
+
+    error: NoeticError
+    status: Literal["rejected"] = field(default="rejected", repr=False, kw_only=True)
+
+
+Settled: TypeAlias = Fulfilled[O] | Rejected
+Paths: TypeAlias = (
+    Sequence[Steps[Ctx, I, O]]
+    | Callable[[I], MaybeAwaitable[Sequence[Steps[Ctx, I, O]]]]
+    | Callable[[I, Context[Ctx]], MaybeAwaitable[Sequence[Steps[Ctx, I, O]]]]
+)
+Merge: TypeAlias = Callable[[O], MaybeAwaitable[A]] | Callable[[O, Context[Ctx]], MaybeAwaitable[A]]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InParallel(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["in_parallel"]] = "in_parallel"
+    paths: tuple[AnyStep, ...] | Callback
+    mode: Mode
+    gives_tuple: bool
+    merge: Callback | None
+    concurrency: int | None
+
+    @property
+    def input_type(self) -> object:
+        if isinstance(self.paths, Callback):
+            return functions.input_type(self.paths.function)
+        return common_type(path.input_type for path in self.paths)
+
+    @property
+    def output_type(self) -> object:
+        if self.merge is not None:
+            return functions.output_type(self.merge.function)
+        outputs = tuple(path.output_type for _, path in self.children)
+        if self.gives_tuple:
+            return GenericAlias(tuple, outputs)
+        return _results_type(self.mode, union_of(outputs))
+
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        paths = () if isinstance(self.paths, Callback) else self.paths
+        return [(f"[{index}]", path) for index, path in enumerate(paths)]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ForEach(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["for_each"]] = "for_each"
+    step: AnyStep
+    mode: Mode
+    concurrency: int | None
+
+    @property
+    def input_type(self) -> object:
+        return GenericAlias(Iterable, self.step.input_type)
+
+    @property
+    def output_type(self) -> object:
+        return _results_type(self.mode, self.step.output_type)
+
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        return [("each", self.step)]
+
+
+class ParallelOptions(StepOptions, total=False):
+    concurrency: int | None
+
+
+@overload
+def in_parallel(
+    paths: Paths[Ctx, I, O], *, mode: Literal["all"] = "all", **options: Unpack[ParallelOptions]
+) -> Step[Ctx, I, list[O]]: ...
+@overload
+def in_parallel(
+    paths: Paths[Ctx, I, O], *, mode: Literal["race"], **options: Unpack[ParallelOptions]
+) -> Step[Ctx, I, O]: ...
+@overload
+def in_parallel(
+    paths: Paths[Ctx, I, O], *, mode: Literal["settle"], **options: Unpack[ParallelOptions]
+) -> Step[Ctx, I, list[Settled[O]]]: ...
+@overload
+def in_parallel(
+    paths: Paths[Ctx, I, O],
+    *,
+    mode: Literal["all"] = "all",
+    merge: Merge[list[O], A, Ctx],
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, A]: ...
+@overload
+def in_parallel(
+    paths: Paths[Ctx, I, O],
+    *,
+    mode: Literal["settle"],
+    merge: Merge[list[Settled[O]], A, Ctx],
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, A]: ...
+def in_parallel(
+    paths: object,
+    *,
+    mode: Mode = "all",
+    merge: Callable[..., object] | None = None,
+    concurrency: int | None = None,
+    **options: Unpack[StepOptions],
+) -> AnyStep:
+    """Run paths on the same input, each with its own copy of the state and the conversation.
+
+    Args:
+        paths: Steps or lists of steps, or a pure function of the input (and context) giving them.
+        mode: `all` gives the outputs in path order, as a tuple if `paths` is one; the first
+            failure cancels the rest and is raised. `race` gives the first success and cancels the
+            rest. `settle` gives a `Fulfilled` or a `Rejected` for each path.
+        merge: A pure function from those results (and the context) to the output.
+        concurrency: The most paths at once. By default, all.
+        **options: See `StepOptions`.
+    """
+    fields = named(options, "in_parallel")
+    name = fields["id"]
+    _check(name, mode, concurrency)
+    if mode == "race" and merge is not None:
+        raise ConfigError(
+            f"{name} is a race, so it has nothing to merge.",
+            code="CONFLICTING_OPTIONS",
+            hint="Use .map(...) to change the winner's output.",
+        )
+    if isinstance(paths, list | tuple) and not paths:
+        raise ConfigError(f"{name} has an empty list of paths.", code="EMPTY_STEP_ARRAY")
+    return InParallel(
+        paths=functions.callback(paths, "paths") if callable(paths) else as_paths(paths, name),
+        mode=mode,
+        gives_tuple=isinstance(paths, tuple) and mode == "all",
+        merge=None if merge is None else functions.callback(merge, f"The merge of {name}"),
+        concurrency=concurrency,
+        **fields,
+    )
+
+
+@overload
+def for_each(
+    step: Steps[Ctx, I, O], *, mode: Literal["all"] = "all", **options: Unpack[ParallelOptions]
+) -> Step[Ctx, Iterable[I], list[O]]: ...
+@overload
+def for_each(
+    step: Steps[Ctx, I, O], *, mode: Literal["race"], **options: Unpack[ParallelOptions]
+) -> Step[Ctx, Iterable[I], O]: ...
+@overload
+def for_each(
+    step: Steps[Ctx, I, O], *, mode: Literal["settle"], **options: Unpack[ParallelOptions]
+) -> Step[Ctx, Iterable[I], list[Settled[O]]]: ...
+def for_each(
+    step: Steps,
+    *,
+    mode: Mode = "all",
+    concurrency: int | None = None,
+    **options: Unpack[StepOptions],
+) -> AnyStep:
+    """Run one step on each of many inputs, as `in_parallel` would, with results in input order.
+
+    With `concurrency`, an input is read and its task started only when a slot is free.
+    """
+    fields = named(options, "for_each")
+    _check(fields["id"], mode, concurrency)
+    return ForEach(step=as_step(step, "for_each"), mode=mode, concurrency=concurrency, **fields)
+
+
+def as_paths(paths: object, name: str) -> tuple[AnyStep, ...]:
+    if not isinstance(paths, list | tuple):
+        raise ConfigError(
+            f"The paths of {name} are {paths!r}.",
+            code="INVALID_PATHS",
+            hint="Give a list of steps.",
+        )
+    return tuple(
+        path if isinstance(path, Step) else as_step(path, f"the path at index {index} of {name}")
+        for index, path in enumerate(paths)
+    )
+
+
+def _check(name: str, mode: Mode, concurrency: int | None) -> None:
+    bounds.one_of(mode, f"The mode of {name}", "all", "race", "settle")
+    bounds.optional_count(concurrency, f"The concurrency of {name}")
+
+
+def _results_type(mode: Mode, output: Any) -> object:
+    if mode == "race":
+        return output
+    return GenericAlias(list, output if mode == "all" else Fulfilled[output] | Rejected)

@@ -1,0 +1,214 @@
+"""`route_switch`: run the case that a decision picks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from noetic._steps.base import (
+    AnyStep,
+    Ctx,
+    Ctx_contra,
+    I,
+    I_contra,
+    O,
+    O_co,
+    Step,
+    StepOptions,
+    Steps,
+    as_step,
+    common_type,
+    named,
+    union_of,
+)
+from noetic._steps.decide import Decide, Q, as_decide
+from noetic._values import bounds
+from noetic._values.errors import ConfigError
+from noetic._values.questions import Key, Question, as_boolean_key
+
+K = TypeVar("K", default=Any)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RouteSwitch(Step[Ctx_contra, I_contra, O_co]):
+    kind: ClassVar[Literal["route_switch"]] = "route_switch"
+    decide: Decide
+    on: str | Callable[[Any], object]
+    # The questions that must be answered, each with the confidence that it needs.
+    floors: Mapping[str, float]
+    cases: Mapping[object, AnyStep]
+    uncertain: AnyStep
+    default: AnyStep | None
+
+    @property
+    def input_type(self) -> object:
+        return common_type(step.input_type for _, step in self.children[1:])
+
+    @property
+    def output_type(self) -> object:
+        return union_of(step.output_type for _, step in self.children[1:])
+
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        cases = [(str(key), step) for key, step in self.cases.items()]
+        default = [] if self.default is None else [("default", self.default)]
+        return [("decide", self.decide), *cases, ("uncertain", self.uncertain), *default]
+
+
+@dataclass(frozen=True, repr=False)
+class Switch(Generic[Ctx_contra, K]):
+    """A `route_switch` that waits for its cases."""
+
+    _to_become_a_step: ClassVar[str] = "Finish it with .cases({...}, uncertain=...)."
+    _decide: Decide
+    _on: str | Callable[[Any], object]
+    _floors: Mapping[str, float]
+    _fields: Mapping[str, Any]
+
+    @overload
+    def cases(
+        self: Switch[object, K],
+        cases: Mapping[K, Step[Ctx, I, O]],
+        *,
+        uncertain: Step[Ctx, I, O] | None = None,
+        default: Step[Ctx, I, O] | None = None,
+    ) -> Step[Ctx, I, O]: ...
+    @overload
+    def cases(
+        self,
+        cases: Mapping[K, Steps],
+        *,
+        uncertain: Steps | None = None,
+        default: Steps | None = None,
+    ) -> AnyStep: ...
+    def cases(
+        self,
+        cases: Mapping[K, Steps],
+        *,
+        uncertain: Steps | None = None,
+        default: Steps | None = None,
+    ) -> AnyStep:
+        """Give a step for each outcome. The one picked gets the original input.
+
+        Args:
+            cases: Steps by choice, by level, or by `True` and `False`.
+            uncertain: Taken on a refusal or below the floor. It may be left to `default`.
+            default: Taken for an outcome with no case.
+        """
+        name = self._fields["id"]
+        steps = {self._key(key): as_step(case, f"case {key!r}") for key, case in cases.items()}
+        fallback = None if default is None else as_step(default, f"the default of {name}")
+        if fallback is None:
+            self._check_complete(steps)
+        unsure = fallback if uncertain is None else as_step(uncertain, f"uncertain of {name}")
+        if unsure is None:
+            raise ConfigError(
+                f"{name} has no step for when the model is unsure or refuses.",
+                code="MISSING_UNCERTAIN_STEP",
+                hint="Give uncertain=<step>.",
+            )
+        return RouteSwitch(
+            decide=self._decide,
+            on=self._on,
+            floors=self._floors,
+            cases=steps,
+            uncertain=unsure,
+            default=fallback,
+            **self._fields,
+        )
+
+    def _key(self, key: object) -> object:
+        if not isinstance(self._on, str):
+            return key
+        question = self._decide.questions[self._on]
+        key = as_boolean_key(key) if question.kind == "boolean" else key
+        if key not in question.outcomes:
+            raise ConfigError(
+                f"{self._fields['id']} has a case {key!r}, which {self._on!r} cannot give.",
+                code="UNKNOWN_ROUTE_CASE",
+                hint=f"Its outcomes are {', '.join(question.labels)}.",
+            )
+        return key
+
+    def _check_complete(self, steps: Mapping[object, AnyStep]) -> None:
+        if isinstance(self._on, str):
+            outcomes = self._decide.questions[self._on].outcomes
+            missing = ", ".join(repr(str(key)) for key in outcomes if key not in steps)
+        else:
+            missing = "the other keys that its function may give"
+        if missing:
+            raise ConfigError(
+                f"{self._fields['id']} has no case for {missing}.",
+                code="INCOMPLETE_ROUTE_CASES",
+                hint="Add the cases, or default=<step>.",
+            )
+
+    def __repr__(self) -> str:
+        return "a route_switch with no cases"
+
+
+@overload
+def route_switch(
+    decide_step: Step[Ctx, object, Q],
+    *,
+    on: Question[Key, Any],
+    min_confidence: float | None = None,
+    **options: Unpack[StepOptions],
+) -> Switch[Ctx, Key]: ...
+@overload
+def route_switch(
+    decide_step: Step[Ctx, object, Q],
+    *,
+    on: str,
+    min_confidence: float | None = None,
+    **options: Unpack[StepOptions],
+) -> Switch[Ctx, Any]: ...
+@overload
+def route_switch(
+    decide_step: Step[Ctx, object, Q],
+    *,
+    on: Callable[[Q], K],
+    min_confidence: float | None = None,
+    **options: Unpack[StepOptions],
+) -> Switch[Ctx, K]: ...
+def route_switch(
+    decide_step: AnyStep,
+    *,
+    on: Question[Any, Any] | str | Callable[[Any], object],
+    min_confidence: float | None = None,
+    **options: Unpack[StepOptions],
+) -> Switch[Any, Any]:
+    """Start a route on a decision. Finish it with `.cases(...)`.
+
+    Args:
+        decide_step: The decision. A case reads its answers with `ctx.answers`.
+        on: A question, its name, or a function from all the answers to a case's key. With a
+            function, every question must be answered and must reach its floor.
+        min_confidence: Below this the route is `uncertain`. By default it is the calibration's
+            floor, or 0 without one.
+        **options: See `StepOptions`.
+    """
+    decision = as_decide(decide_step, "route_switch")
+    key = on if callable(on) else _question_name(decision, on)
+    if min_confidence is not None:
+        bounds.probability(min_confidence, "min_confidence")
+    calibrated = decision.calibration.min_confidence if decision.calibration else {}
+    floors = {
+        name: calibrated.get(name, 0.0) if min_confidence is None else min_confidence
+        for name in ([key] if isinstance(key, str) else decision.questions)
+    }
+    return Switch(decision, key, floors, named(options, "route_switch"))
+
+
+def _question_name(decision: Decide, on: object) -> str:
+    for name, question in decision.questions.items():
+        if on is question or on == name:
+            return name
+    raise ConfigError(
+        f"route_switch is on {on!r}, which {decision.id} does not ask.",
+        code="UNKNOWN_ROUTE_QUESTION",
+        hint=f"It asks {', '.join(decision.questions)}.",
+    )

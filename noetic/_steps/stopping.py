@@ -1,0 +1,165 @@
+"""What a loop asks after each iteration, and the way such questions combine."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Generic, NamedTuple, TypeAlias
+
+from noetic._steps import functions
+from noetic._steps.base import AnyStep, I_contra, MaybeAwaitable, O, O_co, Step
+from noetic._steps.context import Context
+from noetic._steps.decide import Decide
+from noetic._values.answers import BooleanAnswer
+from noetic._values.codec import render
+from noetic._values.errors import ConfigError
+from noetic._values.question_sets import Questions
+from noetic._values.step_info import StepInfo
+from noetic._values.usage import Usage
+
+
+class Snapshot(NamedTuple, Generic[O_co]):
+    """A loop, just after an iteration.
+
+    Attributes:
+        output: What the iteration gave.
+        step_count: The iterations that have succeeded.
+        elapsed: Seconds since the loop began.
+        usage: What the run, or the nearest spawn, has spent.
+        history: The latest outputs, oldest first and this one last.
+        last_step: Facts about the latest model step.
+    """
+
+    output: O_co
+    step_count: int
+    elapsed: float
+    usage: Usage
+    history: Sequence[O_co]
+    last_step: StepInfo
+
+    @property
+    def text(self) -> str:
+        """The output if it is text, else its `text` field, else its JSON."""
+        return text_of(self.output)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Whether to stop. `feedback` reaches the next iteration through `prepare_next`."""
+
+    stop: bool
+    _: KW_ONLY
+    reason: str | None = None
+    feedback: str | None = None
+
+
+STOP = Verdict(True)
+GO_ON = Verdict(False)
+
+
+@dataclass(frozen=True, eq=False)
+class Until(Generic[I_contra]):
+    """A test for ending a loop, from `noetic.until`. Combine tests with `&` and `|`."""
+
+    name: str
+    check: Callable[[Snapshot[Any], Context[Any]], MaybeAwaitable[Verdict]]
+    _: KW_ONLY
+    # False when it may judge otherwise on a resumed run, so that its verdict must be recorded.
+    repeatable: bool = True
+    steps: tuple[AnyStep, ...] = ()
+
+    def __and__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+        return combine([self, other], decisive=False)
+
+    def __or__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+        return combine([self, other], decisive=True)
+
+    def __rand__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+        return combine([other, self], decisive=False)
+
+    def __ror__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+        return combine([other, self], decisive=True)
+
+    def __repr__(self) -> str:
+        return f"<until {self.name}>"
+
+
+UntilLike: TypeAlias = (
+    Until[O] | Callable[[Snapshot[O]], MaybeAwaitable[bool | Verdict]] | Step[Any, O, Questions]
+)
+
+
+def text_of(output: object) -> str:
+    text = output.get("text") if isinstance(output, dict) else getattr(output, "text", None)
+    return text if isinstance(text, str) else render(output)
+
+
+def as_until(given: object) -> Until[Any]:
+    if isinstance(given, Until):
+        return given
+    if isinstance(given, Step):
+        return _decided(given)
+    if not callable(given) or getattr(given, "__module__", "").startswith("noetic"):
+        raise ConfigError(
+            f"until is {getattr(given, '__name__', given)!r}.",
+            code="MISSING_UNTIL_PREDICATE",
+            hint="Give a test like until.max_steps(3), a function of the snapshot, or a decide.",
+        )
+    test = functions.callback(given, "until")
+
+    async def check(snapshot: Snapshot[Any], ctx: Context[Any]) -> Verdict:
+        return as_verdict(await test(snapshot, ctx=ctx))
+
+    return Until(functions.name_of(given), check, repeatable=False)
+
+
+def as_verdict(result: object) -> Verdict:
+    if isinstance(result, Verdict):
+        return result
+    if result is None:
+        raise TypeError("the test returned None; return a bool or a Verdict")
+    return STOP if result else GO_ON
+
+
+def combine(tests: Sequence[object], *, decisive: bool) -> Until[Any]:
+    """Ask in order, until one's `stop` equals `decisive`. Feedback is never lost."""
+    parts = [as_until(test) for test in tests]
+
+    async def check(snapshot: Snapshot[Any], ctx: Context[Any]) -> Verdict:
+        heard: list[Verdict] = []
+        for part in parts:
+            pending = part.check(snapshot, ctx)
+            heard.append(await pending if inspect.isawaitable(pending) else pending)
+            if heard[-1].stop == decisive:
+                break
+        stop = heard[-1].stop if heard else not decisive
+        return Verdict(
+            stop,
+            reason="; ".join(v.reason for v in heard if v.reason and v.stop == stop) or None,
+            feedback="\n".join(v.feedback for v in heard if v.feedback) or None,
+        )
+
+    return Until(
+        f"({(' | ' if decisive else ' & ').join(part.name for part in parts)})",
+        check,
+        repeatable=all(part.repeatable for part in parts),
+        steps=tuple(step for part in parts for step in part.steps),
+    )
+
+
+def _decided(step: AnyStep) -> Until[Any]:
+    if not isinstance(step, Decide) or [q.kind for q in step.questions.values()] != ["boolean"]:
+        raise ConfigError(
+            f"until is {step!r}.",
+            code="INVALID_UNTIL_DECIDER",
+            hint="A step used as until must be a decide with exactly one question, a boolean.",
+        )
+    fresh = replace(step, reuse=False)
+    (name,) = step.questions
+
+    async def check(snapshot: Snapshot[Any], ctx: Context[Any]) -> Verdict:
+        answer = (await ctx.run(fresh, snapshot.output))[name]
+        return as_verdict(isinstance(answer, BooleanAnswer) and answer.value)
+
+    return Until(step.id, check, steps=(fresh,))
