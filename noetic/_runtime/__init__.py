@@ -1,0 +1,1 @@
+"""The interpreter, and what a run is made of."""

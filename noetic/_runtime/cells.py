@@ -1,0 +1,74 @@
+"""The values of `State` keys, and their merging at a join."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+from noetic._values.codec import decode, encode
+from noetic._values.errors import StateConflict
+from noetic._values.state import State
+
+# Keys with this prefix hold what the library remembers for one path, and never cross a join.
+PATH_LOCAL = "noetic.path."
+
+
+class Live(NamedTuple):
+    key: State[Any]
+    value: object
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A recorded value. Only a reader's key knows its type, or how to merge its `parts`."""
+
+    json: str = ""
+    parts: tuple[Stored, ...] = ()
+    mergeable: bool = False
+
+
+Cell: TypeAlias = Live | Stored
+
+
+def read(cell: Cell | None, key: State[Any]) -> Any:
+    if isinstance(cell, Stored):
+        if cell.parts and key.merge is not None:
+            return reduce(key.merge, (read(part, key) for part in cell.parts))
+        return decode(cell.json, key.type)
+    return copy.deepcopy(key.default if cell is None else cell.value)
+
+
+def store(cell: Cell) -> Stored:
+    if isinstance(cell, Stored):
+        return cell
+    return Stored(encode(cell.value, cell.key.type), mergeable=cell.key.merge is not None)
+
+
+def joined(
+    base: Mapping[str, Cell], paths: Iterable[tuple[str, Mapping[str, Cell]]]
+) -> dict[str, Cell]:
+    """Give what the paths wrote, merged in path order."""
+    writes: dict[str, list[tuple[str, Cell]]] = {}
+    for path, state in paths:
+        for name, cell in state.items():
+            if base.get(name) is not cell and not name.startswith(PATH_LOCAL):
+                writes.setdefault(name, []).append((path, cell))
+    return {name: _merged(name, written) for name, written in writes.items()}
+
+
+def _merged(name: str, written: list[tuple[str, Cell]]) -> Cell:
+    cells = [cell for _, cell in written]
+    if len(cells) == 1:
+        return cells[0]
+    key = next((cell.key for cell in cells if isinstance(cell, Live)), None)
+    if key is not None and key.merge is not None:
+        return Live(key, reduce(key.merge, (read(cell, key) for cell in cells)))
+    if key is None and store(cells[0]).mergeable:
+        return Stored(parts=tuple(map(store, cells)), mergeable=True)
+    raise StateConflict(
+        f"The paths {written[0][0]} and {written[1][0]} both wrote the state {name!r}. "
+        "Give that State a merge function, or write it after the join."
+    )

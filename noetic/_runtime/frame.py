@@ -1,0 +1,198 @@
+"""The context of one running step."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from noetic._runtime import cells, messaging
+from noetic._runtime.cells import PATH_LOCAL, Live
+from noetic._runtime.effects import local_effect
+from noetic._runtime.scope import Scope
+from noetic._steps.base import AnyStep, StepList, as_step
+from noetic._steps.context import Context, Q
+from noetic._values import bounds, events
+from noetic._values.bounds import Duration
+from noetic._values.channels import Channel
+from noetic._values.codec import mismatch, type_name
+from noetic._values.custom_items import ItemUpdate
+from noetic._values.errors import ConfigError
+from noetic._values.items import CustomItem, Item
+from noetic._values.question_sets import Questions
+from noetic._values.state import State
+from noetic._values.step_info import StepInfo
+from noetic._values.usage import Usage
+
+T = TypeVar("T")
+
+
+class Frame(Context[Any]):
+    __slots__ = ("counts", "depth", "durable", "path", "scope", "step")
+
+    def __init__(
+        self, scope: Scope, path: str, depth: int, step: AnyStep, durable: bool = True
+    ) -> None:
+        self.scope = scope
+        self.path = path
+        self.depth = depth
+        self.step = step
+        self.durable = durable
+        self.counts: dict[str, int] | None = None
+
+    def next_path(self, segment: str) -> str:
+        counts = self.counts
+        if counts is None:
+            counts = self.counts = {}
+        occurrence = counts.get(segment, 0)
+        counts[segment] = occurrence + 1
+        return f"{self.path}/{segment}#{occurrence}"
+
+    def beneath(self, segment: str) -> Frame:
+        """Give a frame for one of this step's own effects. `segment` starts with `@`."""
+        return Frame(self.scope, self.next_path(segment), self.depth, self.step, self.durable)
+
+    def within(self, scope: Scope, suffix: str = "") -> Frame:
+        """Give a frame for this step's children, in other surroundings."""
+        return Frame(scope, self.path + suffix, self.depth, self.step, self.durable)
+
+    def tell(self, kind: type[events.Event], *fields: object) -> None:
+        """Send listeners an event from this path, unless the step's `emit` holds it back."""
+        run, wanted = self.scope.run, self.step.emit
+        if run.events.active and wanted is not False:
+            event = kind(run.id, self.path, *fields)
+            if wanted is True or wanted(event):
+                run.events.emit(event)
+
+    def log(self, item: Item) -> None:
+        self.scope.append(item)
+        self.tell(events.ItemAppended, item)
+
+    @property
+    def context(self) -> Any:
+        return self.scope.context
+
+    @property
+    def params(self) -> Mapping[str, object]:
+        return self.scope.run.params
+
+    @property
+    def run_id(self) -> str:
+        return self.scope.run.id
+
+    @property
+    def thread_id(self) -> str | None:
+        return self.scope.run.thread_id
+
+    @property
+    def resource_id(self) -> str | None:
+        return self.scope.run.resource_id
+
+    @property
+    def idempotency_key(self) -> str:
+        return hashlib.sha256(ascii((self.run_id, self.path)).encode()).hexdigest()[:32]
+
+    @property
+    def items(self) -> Sequence[Item]:
+        return tuple(self.scope.branch.items)
+
+    @property
+    def usage(self) -> Usage:
+        return self.scope.ledger.usage
+
+    @property
+    def last_step(self) -> StepInfo:
+        return self.scope.branch.last_step
+
+    def answers(self, questions: type[Q], /) -> Q:
+        return latest_answers(self, questions)
+
+    def get(self, key: State[T], /) -> T:
+        value: T = cells.read(self.scope.branch.state.get(key.name), key)
+        return value
+
+    def set(self, key: State[T], value: T, /) -> None:
+        self.scope.write({key.name: checked_cell(key, value)})
+
+    def emit(self, value: object, /) -> None:
+        run = self.scope.run
+        if isinstance(value, ItemUpdate):
+            item_id = self._item_id(value.kind)
+            run.events.emit(events.ItemUpdated(run.id, self.path, item_id, value.kind, value.value))
+        elif isinstance(value, Item):
+            item = value
+            if isinstance(item, CustomItem) and not item.id:
+                item = replace(item, id=self.next_path(f"@{item.kind}"))
+            self.scope.append(item)
+            run.events.emit(events.ItemAppended(run.id, self.path, item))
+        else:
+            self.tell(events.Progress, value)
+
+    def abort(self, reason: str = "aborted", /) -> None:
+        self.scope.abort.trigger(reason)
+
+    async def run(self, step: AnyStep | StepList, input: Any, /) -> Any:
+        return await self.scope.run.execute(as_step(step, "ctx.run"), input, self)
+
+    async def send(
+        self, channel: Channel[T], value: T, /, *, timeout: Duration | None = 30
+    ) -> None:
+        await messaging.send(self, channel, value, bounds.optional_seconds(timeout, "timeout"))
+
+    async def recv(self, channel: Channel[T], /, *, timeout: Duration | None = 30) -> T:
+        limit = bounds.optional_seconds(timeout, "timeout")
+        found: list[T] = await messaging.receive(self, channel, limit)
+        return found[0]
+
+    async def try_recv(self, channel: Channel[T], /) -> T | None:
+        found: list[T] = await messaging.receive(self, channel, None, wait=False)
+        return found[0] if found else None
+
+    async def now(self) -> float:
+        effects = self.scope.run.effects
+
+        async def read_clock() -> float:
+            return effects.time()
+
+        return await effects.perform(local_effect("clock", read_clock, float), self.beneath("@now"))
+
+    async def random(self) -> float:
+        effects = self.scope.run.effects
+
+        async def draw() -> float:
+            return effects.random()
+
+        return await effects.perform(local_effect("random", draw, float), self.beneath("@random"))
+
+    def _item_id(self, kind: str) -> str:
+        """Give the id that this step's next item of that kind will get."""
+        return f"{self.path}/@{kind}#{(self.counts or {}).get(f'@{kind}', 0)}"
+
+    def __repr__(self) -> str:
+        return f"<Context at {self.path or '/'}>"
+
+
+def checked_cell(key: State[T], value: T) -> Live:
+    if problem := mismatch(value, key.type):
+        raise ConfigError(
+            f"The state {key.name!r} holds {type_name(key.type)}, "
+            f"and was given {type(value).__name__}: {problem}.",
+            code="INVALID_STATE",
+        )
+    return Live(key, copy.deepcopy(value))
+
+
+def answers_key(questions: type[Questions]) -> State[Any]:
+    declared: Any = questions
+    return State(f"{PATH_LOCAL}answers.{questions.__qualname__}", declared | None, default=None)
+
+
+def latest_answers(ctx: Context[Any], questions: type[Q]) -> Q:
+    answers: Q | None = ctx.get(answers_key(questions))
+    if answers is None:
+        raise ConfigError(
+            f"No decide step on this path has answered {questions.__name__} yet.", code="NO_ANSWERS"
+        )
+    return answers

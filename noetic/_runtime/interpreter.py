@@ -1,0 +1,140 @@
+"""The one interpreter."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable
+from typing import Any, assert_never
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from noetic._runtime.effects import Suspended
+from noetic._runtime.frame import Frame
+from noetic._runtime.steps.code import run_code
+from noetic._runtime.steps.conditional import run_conditional
+from noetic._runtime.steps.decide import run_decide
+from noetic._runtime.steps.embed import run_embed
+from noetic._runtime.steps.invoke import run_invoke_tool
+from noetic._runtime.steps.loop import run_loop
+from noetic._runtime.steps.model import run_call_model
+from noetic._runtime.steps.nesting import run_spawn, run_with_context
+from noetic._runtime.steps.parallel import run_for_each, run_in_parallel
+from noetic._runtime.steps.routing import run_route_switch
+from noetic._runtime.steps.schedule import run_schedule
+from noetic._steps.base import AnyStep, ItemHooks, path_segment
+from noetic._steps.kinds import StepKind
+from noetic._values import events
+from noetic._values.codec import render
+from noetic._values.custom_items import ItemUpdate
+from noetic._values.errors import LimitExceeded, located
+from noetic._values.items import Item, Message
+
+logger = logging.getLogger("noetic")
+
+# Steps that never wait would hold the event loop for ever, so every so often one gives way.
+_STEPS_PER_CHECKPOINT = 64
+
+
+async def execute(any_step: AnyStep, value: Any, parent: Frame) -> Any:
+    step: StepKind = any_step  # type: ignore[assignment]
+    if step.kind == "sequence":
+        for child in step.steps:
+            value = await execute(child, value, parent)
+        return value
+    scope = parent.scope
+    run = scope.run
+    frame = Frame(scope, parent.next_path(step._segment), parent.depth + 1, step, step.durable)
+    if frame.depth > run.max_depth:
+        raise LimitExceeded(
+            f"Steps are nested more than {run.max_depth} deep. If this is not a runaway "
+            "recursion, use a loop, or raise the harness's max_depth.",
+            path=frame.path,
+        )
+    run.steps_started += 1
+    if not run.steps_started % _STEPS_PER_CHECKPOINT:
+        await checkpoint()
+    try:
+        if run.events.active or step.emit_items or step.replay_key:
+            return await _observe(step, value, frame)
+        return await _start(step, value, frame)
+    except Exception as error:
+        failure = located(error, frame.path)
+    raise failure
+
+
+def _start(step: StepKind, value: Any, frame: Frame) -> Awaitable[Any]:
+    match step.kind:
+        case "run_code":
+            return run_code(step, value, frame)
+        case "call_model":
+            return run_call_model(step, value, frame)
+        case "decide":
+            return run_decide(step, value, frame)
+        case "invoke_tool":
+            return run_invoke_tool(step, value, frame)
+        case "embed":
+            return run_embed(step, value, frame)
+        case "route_switch":
+            return run_route_switch(step, value, frame)
+        case "conditional":
+            return run_conditional(step, value, frame)
+        case "in_parallel":
+            return run_in_parallel(step, value, frame)
+        case "for_each":
+            return run_for_each(step, value, frame)
+        case "spawn":
+            return run_spawn(step, value, frame)
+        case "with_context":
+            return run_with_context(step, value, frame)
+        case "loop":
+            return run_loop(step, value, frame)
+        case "schedule":
+            return run_schedule(step, value, frame)
+        case "sequence":
+            return execute(step, value, frame)
+        case _:
+            assert_never(step)
+
+
+async def _observe(step: StepKind, value: Any, frame: Frame) -> Any:
+    """Run a step with its events, its replay key and its items."""
+    if step.replay_key is not None:
+        try:
+            frame.path = f"/@key:{path_segment(step.replay_key(value, frame))}"
+        except Exception:
+            logger.warning("%s: replay_key failed; not recording it", frame.path, exc_info=True)
+            frame.durable = False
+    await frame.scope.run.events.wait_for_reader()
+    started = anyio.current_time()
+    frame.tell(events.StepStarted, step.id, step.kind, value)
+    try:
+        source = step.emit_items
+        if isinstance(source, ItemHooks) and source.on_start:
+            _emit_items(source.on_start(value, frame), frame)
+        output = await _start(step, value, frame)
+        on_done = source.on_done if isinstance(source, ItemHooks) else source
+        if on_done:
+            _emit_items(output if on_done is True else on_done(output, frame), frame)
+    except Exception as error:
+        failure = located(error, frame.path)
+    except BaseException as interruption:
+        reason = "paused" if isinstance(interruption, Suspended) else "cancelled"
+        frame.tell(events.StepInterrupted, step.id, step.kind, reason)
+        raise
+    else:
+        frame.tell(events.StepCompleted, step.id, step.kind, output, anyio.current_time() - started)
+        return output
+    frame.tell(events.StepFailed, step.id, step.kind, failure)
+    raise failure
+
+
+def _emit_items(given: object, frame: Frame) -> None:
+    is_list = isinstance(given, list | tuple) and any(
+        isinstance(g, Item | ItemUpdate) for g in given
+    )
+    for each in given if is_list else [given]:  # type: ignore[attr-defined]
+        if isinstance(each, Item | ItemUpdate):
+            frame.emit(each)
+        elif each is not None and (text := render(each)):
+            frame.emit(Message("assistant", text))

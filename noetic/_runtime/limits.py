@@ -1,0 +1,71 @@
+"""Ending work early: by an abort, a timeout or a budget of time."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+import anyio
+
+from noetic._values import bounds
+from noetic._values.errors import Aborted, BudgetExceeded, StepTimeout
+from noetic._values.usage import Budget
+
+T = TypeVar("T")
+
+
+class Abort:
+    """A switch that cancels all the work it guards, now and later. The first reason stays."""
+
+    __slots__ = ("_guarded", "reason")
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self._guarded: dict[anyio.CancelScope, tuple[int, anyio.lowlevel.EventLoopToken]] = {}
+
+    def trigger(self, reason: str) -> None:
+        if self.reason is None:
+            self.reason = reason
+        for scope, (thread, token) in list(self._guarded.items()):
+            if thread == threading.get_ident():
+                scope.cancel()
+            else:
+                with suppress(anyio.RunFinishedError):
+                    anyio.from_thread.run_sync(scope.cancel, token=token)
+
+    @contextmanager
+    def guard(self, path: str | None) -> Iterator[None]:
+        self._check(path)
+        with anyio.CancelScope() as scope:
+            self._guarded[scope] = (threading.get_ident(), anyio.lowlevel.current_token())
+            try:
+                yield
+            finally:
+                del self._guarded[scope]
+        self._check(path)
+
+    def _check(self, path: str | None) -> None:
+        if self.reason is not None:
+            raise Aborted(f"Aborted: {self.reason}", path=path)
+
+
+async def within(
+    work: Callable[[], Awaitable[T]], timeout: float | None, budget: Budget | None, path: str | None
+) -> T:
+    allowed = bounds.optional_seconds(budget.time, "time") if budget else None
+    limit = min(filter(None, (timeout, allowed)), default=None)
+    if limit is None:
+        return await work()
+    started = anyio.current_time()
+    with anyio.move_on_after(limit):
+        return await work()
+    if limit == timeout:
+        raise StepTimeout(f"Timed out after {limit:g} s.", path=path) from TimeoutError()
+    spent = anyio.current_time() - started
+    error = BudgetExceeded(
+        f"The budget for time, {limit:g} s, ran out.", field="time", limit=limit, actual=spent
+    )
+    error.path = path
+    raise error

@@ -1,0 +1,81 @@
+"""Waiting for a person, as an effect."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import json
+from typing import Any, Literal
+
+import anyio
+
+from noetic._runtime.effects import Effect, Suspended
+from noetic._runtime.frame import Frame
+from noetic._steps.functions import is_async
+from noetic._values.codec import JsonObject, adapter, explain, jsonable, type_name
+from noetic._values.errors import InvalidAnswer
+from noetic._values.pauses import PauseRequest
+
+
+async def pause(
+    parent: Frame,
+    kind: Literal["question", "approval"],
+    prompt: str,
+    answer_type: object,
+    details: JsonObject,
+) -> Any:
+    """Give the answer from a record, from `resume` or from the handler, or raise `Suspended`."""
+    frame = parent.beneath(f"@{kind}")
+    frame.durable = True  # A person is never asked twice.
+    request = PauseRequest(
+        id=hashlib.sha256(ascii(frame.path).encode()).hexdigest()[:12],
+        kind=kind,
+        path=frame.path,
+        prompt=prompt,
+        schema=adapter(answer_type).json_schema(),
+        details=details,
+    )
+    effect = Effect("pause", _answer, answer_type, request, PauseRequest, answer_type)
+    return await frame.scope.run.effects.perform(effect, frame)
+
+
+def validate_answer(answer: object, answer_type: object, request: PauseRequest) -> Any:
+    """Take the type itself, its JSON form, or text as a person would type it."""
+    from pydantic import ValidationError
+
+    codec = adapter(answer_type)
+    is_approval = request.kind == "approval"
+    try:
+        # Only a true boolean approves: not 1, and not "on".
+        return codec.validate_json(json.dumps(jsonable(answer)), strict=is_approval)
+    except ValidationError as error:
+        problem = explain(error)
+    except ValueError as error:
+        problem = str(error)
+    if isinstance(answer, str) and not is_approval:
+        try:
+            return codec.validate_json(answer)
+        except ValidationError:
+            pass
+    raise InvalidAnswer(
+        f"The answer to request {request.id} is not a valid {type_name(answer_type)}: {problem}.",
+        path=request.path,
+    )
+
+
+async def _answer(answer_type: object, request: PauseRequest, frame: Frame) -> Any:
+    run = frame.scope.run
+    if request.id in run.answers:
+        try:
+            return validate_answer(run.answers.pop(request.id), answer_type, request)
+        except InvalidAnswer as error:
+            run.invalid_answers.append(error)
+    elif (handler := run.on_pause) is not None:
+        if is_async(handler):
+            answer = handler(request)
+        else:
+            answer = await anyio.to_thread.run_sync(handler, request, abandon_on_cancel=True)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if answer is not None:
+            return validate_answer(answer, answer_type, request)
+    raise Suspended([request])

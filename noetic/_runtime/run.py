@@ -1,0 +1,58 @@
+"""What all the steps of one run share."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from noetic._runtime.channels import Channels
+from noetic._runtime.effects import Effects
+from noetic._runtime.emitter import Emitter
+from noetic._steps.base import AnyStep
+from noetic._steps.decide import Decider
+from noetic._values.calls import Resources
+from noetic._values.chat import ChatModel, EmbeddingModel
+from noetic._values.deciding import DecisionModel, DecisionReply
+from noetic._values.errors import InvalidAnswer
+from noetic._values.pauses import PauseHandler
+from noetic._values.usage import Usage
+
+if TYPE_CHECKING:
+    from noetic._runtime.frame import Frame
+
+
+class Models(Protocol):
+    """Turns what steps say about models into models."""
+
+    @property
+    def default_chat(self) -> str | ChatModel | None: ...
+    @property
+    def default_decider(self) -> Decider | None: ...
+    def chat(self, model: str | ChatModel, /) -> ChatModel: ...
+    def decider(self, model: Decider, /) -> DecisionModel: ...
+    def embedder(self, model: str | EmbeddingModel, /) -> EmbeddingModel: ...
+    def price(self, model: Decider | EmbeddingModel, usage: Usage, /) -> float | None:
+        """Give what that usage costs in US dollars, or `None` if the price is not known."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Run:
+    id: str
+    # The interpreter, held here so that the files of the step kinds need not import it.
+    execute: Callable[[AnyStep, Any, Frame], Awaitable[Any]]
+    effects: Effects
+    events: Emitter
+    channels: Channels
+    models: Models
+    resources: Resources
+    params: Mapping[str, object]
+    max_depth: int
+    thread_id: str | None = None
+    resource_id: str | None = None
+    on_pause: PauseHandler | None = None
+    # Answers given to `resume`, by request id, and the errors of those that did not fit.
+    answers: dict[str, object] = field(default_factory=dict)
+    invalid_answers: list[InvalidAnswer] = field(default_factory=list)
+    decisions: dict[object, DecisionReply] = field(default_factory=dict)
+    steps_started: int = 0

@@ -1,0 +1,116 @@
+"""The surroundings of a step: its conversation, state, context and ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from noetic._runtime.cells import Cell
+from noetic._runtime.channels import Envelope
+from noetic._runtime.ledger import Ledger
+from noetic._values.channels import Channel
+from noetic._values.items import Item
+from noetic._values.step_info import NO_STEP, StepInfo
+from noetic._values.usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from noetic._runtime.limits import Abort
+    from noetic._runtime.run import Run
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    """What one path owns. Copies are lazy, so a fork costs the same however much there is."""
+
+    items: list[Item]
+    state: Mapping[str, Cell]
+    last_step: StepInfo = NO_STEP
+    shares_items: bool = False
+
+    def fork(self) -> Branch:
+        self.shares_items = True
+        return Branch(self.items, self.state, self.last_step, True)
+
+    def append(self, item: Item) -> None:
+        if self.shares_items:
+            self.items, self.shares_items = self.items.copy(), False
+        self.items.append(item)
+
+
+@dataclass(slots=True, eq=False)
+class Capture:
+    """What was done to `branch`, the ledger and the channels while an effect was going."""
+
+    branch: Branch
+    outer: Capture | None
+    state: dict[str, Cell] = field(default_factory=dict)
+    items: list[Item] = field(default_factory=list)
+    last_step: StepInfo | None = None
+    usage: Usage = NO_USAGE
+    sent: dict[str, tuple[Channel[Any], Envelope]] = field(default_factory=dict)
+    received: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    """Every change goes through these methods, so that each enclosing capture sees it."""
+
+    run: Run
+    branch: Branch
+    context: Any
+    ledger: Ledger
+    abort: Abort
+    capture: Capture | None = None
+
+    def on(self, branch: Branch) -> Scope:
+        """Give a copy of this scope on that branch, to change as needed before it is used."""
+        return Scope(self.run, branch, self.context, self.ledger, self.abort, self.capture)
+
+    def capturing(self) -> tuple[Scope, Capture]:
+        scope = self.on(self.branch)
+        scope.capture = Capture(self.branch, self.capture)
+        return scope, scope.capture
+
+    def append(self, item: Item) -> None:
+        self.branch.append(item)
+        for capture in self._captures(own_branch=True):
+            capture.items.append(item)
+
+    def write(self, cells: Mapping[str, Cell]) -> None:
+        self.branch.state = {**self.branch.state, **cells}
+        for capture in self._captures(own_branch=True):
+            capture.state.update(cells)
+
+    def set_last_step(self, info: StepInfo) -> None:
+        self.branch.last_step = info
+        for capture in self._captures(own_branch=True):
+            capture.last_step = info
+
+    def charge(self, usage: Usage) -> None:
+        self.ledger.charge(usage)
+        for capture in self._captures():
+            capture.usage += usage
+
+    def note_sent(self, channel: Channel[Any], message: Envelope) -> None:
+        if channel.mode == "topic" or channel.external:
+            return
+        for capture in self._captures():
+            # A value channel keeps only its latest message.
+            slot = channel.name if channel.mode == "value" else message.id
+            if capture.received.pop(slot, None) is None:
+                capture.sent[slot] = (channel, message)
+
+    def note_received(self, channel: Channel[Any], message: Envelope) -> None:
+        if channel.mode != "queue" or channel.external:
+            return
+        for capture in self._captures():
+            if capture.sent.pop(message.id, None) is None:
+                capture.received[message.id] = channel.name
+
+    def _captures(self, *, own_branch: bool = False) -> Iterator[Capture]:
+        capture = self.capture
+        while capture is not None:
+            if not own_branch or capture.branch is self.branch:
+                yield capture
+            capture = capture.outer

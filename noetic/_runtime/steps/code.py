@@ -1,0 +1,39 @@
+from collections.abc import Awaitable
+from typing import Any
+
+from anyio.lowlevel import checkpoint_if_cancelled
+
+from noetic._runtime.attempts import attempt, in_thread
+from noetic._runtime.effects import Effect
+from noetic._runtime.fanout import as_group
+from noetic._runtime.frame import Frame
+from noetic._steps.code import RunCode
+from noetic._steps.functions import Callback
+
+
+def run_code(step: RunCode, value: Any, frame: Frame) -> Awaitable[Any]:
+    if not step.pure:
+        effect = Effect(
+            "code", call_code, step, value, step.input_type, step.output_type, step.at_most_once
+        )
+        return frame.scope.run.effects.perform(effect, frame)
+    if step.timeout is None:
+        return call_code(step, value, frame)
+    return as_group(lambda: call_code(step, value, frame), frame)
+
+
+async def call_code(step: RunCode, value: Any, frame: Frame) -> Any:
+    if step.retry is not None or step.timeout is not None:
+        return await attempt(lambda: _once(step, value, frame), step.retry, step.timeout, frame)
+    await checkpoint_if_cancelled()
+    return await _once(step, value, frame)
+
+
+def _once(step: RunCode, value: Any, frame: Frame) -> Awaitable[Any]:
+    execute = step.execute
+    if step.is_async:
+        pending: Awaitable[Any] = execute(value, frame) if step.takes_ctx else execute(value)
+        return pending
+    if step.pure:
+        return Callback(execute, step.takes_ctx)(value, ctx=frame)
+    return in_thread(lambda ctx: execute(value, ctx) if step.takes_ctx else execute(value), frame)

@@ -1,0 +1,138 @@
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from noetic._runtime import budgets
+from noetic._runtime.cells import Live
+from noetic._runtime.effects import Effect
+from noetic._runtime.frame import Frame, answers_key
+from noetic._runtime.model_calls import chosen, metered, name_of
+from noetic._steps.decide import Decide, Decider
+from noetic._steps.functions import resolve
+from noetic._values import events
+from noetic._values.answers import Answer, Refusal
+from noetic._values.calls import ModelCall
+from noetic._values.codec import JsonObject, jsonable, render
+from noetic._values.deciding import DecisionReply, DecisionRequest, Distribution
+from noetic._values.question_sets import Questions
+from noetic._values.questions import answer_from
+from noetic._values.usage import NO_USAGE
+
+_MOST_REUSED = 1024
+_OUTPUT_TOKENS_PER_OUTCOME = 16
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionTarget:
+    step: Decide
+    model: Decider
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """The part of a decision's request that changes from call to call."""
+
+    input: str
+    instructions: str
+    context: JsonObject | None
+
+
+async def run_decide(step: Decide, value: Any, frame: Frame) -> Questions:
+    scope = frame.scope
+    model = chosen(await resolve(step.model, frame), scope.run.models.default_decider)
+    subject = Subject(
+        "" if value is None else render(value),
+        await resolve(step.instructions, frame),
+        await _selected(step, frame),
+    )
+    target = DecisionTarget(step, model)
+    reply = await _perform(target, subject, frame)
+    if step.reuse:
+        reusable = scope.run.decisions
+        reusable[_reuse_key(target, subject)] = reply
+        if len(reusable) > _MOST_REUSED:
+            del reusable[next(iter(reusable))]
+    answers = step.answers_type({name: _answer(step, name, reply) for name in step.questions})
+    key = answers_key(step.answers_type)
+    scope.write({key.name: Live(key, answers)})
+    scope.set_last_step(
+        replace(scope.branch.last_step, answers=answers, usage=reply.usage, model=reply.model)
+    )
+    frame.tell(events.Decided, step.id, reply.model, answers)
+    return answers
+
+
+async def _perform(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
+    step = target.step
+    effect = Effect("decision", fetch_decision, target, subject, Subject, DecisionReply)
+    effects = frame.scope.run.effects
+    if effects.records:
+        asked = " ".join(f"{name}={question.digest}" for name, question in step.questions.items())
+        effect.identity = f"{name_of(target.model)} samples={step.samples} {asked}"
+    if not frame.scope.ledger.limited:
+        return await effects.perform(effect, frame)
+    claim = _claim(target, subject)
+    async with budgets.reserved(frame, claim) as granted:
+        reply = await effects.perform(effect, frame)
+    budgets.check_spend(frame, claim, granted, reply.usage, was_cut=False)
+    return reply
+
+
+async def fetch_decision(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
+    step, run = target.step, frame.scope.run
+    if step.reuse and (earlier := run.decisions.get(_reuse_key(target, subject))):
+        return replace(earlier, usage=NO_USAGE)
+    model = run.models.decider(target.model)
+    if step.calibration is not None:
+        step.calibration.check(step.questions, model=model.name, samples=step.samples)
+    request = DecisionRequest(
+        input=subject.input,
+        questions=step.questions,
+        instructions=subject.instructions,
+        context=subject.context,
+        samples=step.samples,
+    )
+    call = ModelCall(resources=run.resources)
+    return await metered(model, "decide", None, lambda: model.decide(request, call), frame)
+
+
+async def _selected(step: Decide, frame: Frame) -> JsonObject | None:
+    if step.context is None:
+        return None
+    selected = jsonable(await resolve(step.context, frame))
+    if selected is None or selected in ({}, [], ""):
+        return None
+    return selected if isinstance(selected, dict) else {"context": selected}
+
+
+def _reuse_key(target: DecisionTarget, subject: Subject) -> object:
+    context = subject.context and json.dumps(subject.context)
+    return (target.step, name_of(target.model), subject.input, subject.instructions, context)
+
+
+def _answer(step: Decide, name: str, reply: DecisionReply) -> Answer | Refusal:
+    question = step.questions[name]
+    judgement = reply.judgements.get(name) or Refusal("The model gave no answer to this question.")
+    if isinstance(judgement, Refusal):
+        return judgement
+    if not _is_distribution(judgement, len(question.outcomes)):
+        return Refusal("The model's probabilities are malformed.", source=judgement.source)
+    if step.calibration is not None:
+        judgement = step.calibration.rescale(name, judgement)
+    return answer_from(question, judgement.probabilities, judgement.source, judgement.pick)
+
+
+def _is_distribution(judgement: Distribution, outcomes: int) -> bool:
+    given = judgement.probabilities
+    return len(given) == outcomes and min(given) >= 0 and math.isclose(sum(given), 1, abs_tol=1e-3)
+
+
+def _claim(target: DecisionTarget, subject: Subject) -> budgets.Claim:
+    questions, samples = target.step.questions.values(), target.step.samples
+    told = [(q.instructions, q.labels, q.descriptions) for q in questions]
+    read = budgets.input_bound(f"{subject.input}{subject.instructions}{subject.context}{told}")
+    written = _OUTPUT_TOKENS_PER_OUTCOME * sum(len(question.outcomes) for question in questions)
+    return budgets.Claim(target.model, samples, read * samples, written * samples)

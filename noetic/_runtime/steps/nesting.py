@@ -1,0 +1,31 @@
+from typing import Any
+
+from noetic._runtime.fanout import as_group
+from noetic._runtime.frame import Frame
+from noetic._runtime.ledger import Ledger
+from noetic._runtime.limits import Abort, within
+from noetic._runtime.scope import Branch
+from noetic._steps.nesting import Spawn, WithContext
+
+
+async def run_spawn(step: Spawn, value: Any, frame: Frame) -> Any:
+    async def run_child() -> Any:
+        scope = frame.scope.on(Branch([], frame.scope.branch.state))
+        scope.ledger = Ledger(scope.ledger, step.budget)
+        scope.abort = Abort()
+        with scope.abort.guard(frame.path):
+            return await within(
+                lambda: scope.run.execute(step.child, value, frame.within(scope)),
+                step.timeout,
+                step.budget,
+                frame.path,
+            )
+
+    return await as_group(run_child, frame)
+
+
+async def run_with_context(step: WithContext, value: Any, frame: Frame) -> Any:
+    scope = frame.scope.on(frame.scope.branch)
+    if step.context:
+        scope.context = step.context[0]
+    return await scope.run.execute(step.child, value, frame.within(scope))
