@@ -1,0 +1,362 @@
+"""`AgentHarness`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from types import MappingProxyType
+from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+
+import anyio
+
+from noetic._harness.blocking import run_blocking
+from noetic._harness.channel_handles import ChannelHandle
+from noetic._harness.handles import RunHandle, RunStream, streaming
+from noetic._harness.home import Home
+from noetic._harness.launch import Launch, Settings, new_run_id
+from noetic._harness.models import ModelCatalog
+from noetic._harness.root import RootContext
+from noetic._harness.threads import ContextOptions, Threads
+from noetic._runtime.frame import Frame
+from noetic._runtime.limits import Abort
+from noetic._steps.base import Ctx, I, O, Steps, as_step
+from noetic._steps.context import Context
+from noetic._steps.decide import Decider
+from noetic._steps.functions import is_async
+from noetic._values import bounds
+from noetic._values.bounds import Duration
+from noetic._values.channels import Channel
+from noetic._values.chat import ChatModel
+from noetic._values.errors import ConfigError
+from noetic._values.events import Listener
+from noetic._values.items import Item
+from noetic._values.journal import Journal
+from noetic._values.pauses import PauseHandler
+from noetic._values.usage import Budget
+
+T = TypeVar("T")
+
+
+class Limits(TypedDict, total=False):
+    """Limits on one run.
+
+    Attributes:
+        timeout: Cancel the run and raise `StepTimeout` after this long.
+        budget: What the run may spend, in place of the harness's budget.
+    """
+
+    timeout: Duration | None
+    budget: Budget | None
+
+
+class RunOptions(Limits, total=False):
+    """`Limits`, and `run_id`. With a journal, running an id again carries that run on."""
+
+    run_id: str | None
+
+
+class AgentHarness(Threads):
+    """Runs steps. One harness serves many runs at once, from any thread, on asyncio or trio.
+
+    It works bare. Inside `async with harness` it also keeps connections between runs and can own
+    detached runs, which are cancelled when the block ends.
+
+    Args:
+        name: A name for events and traces.
+        params: Settings of your own, which steps read as `ctx.params`.
+        model: The chat model of steps that name none.
+        decision_model: The model of decisions that name none. By default, `model`.
+        journal: Where to record runs, so that they can pause and resume.
+        budget: What each run may spend.
+        listeners: Functions, plain or async, that hear every event. One that fails is logged.
+        on_pause: Answers questions and approvals. With none, the run pauses.
+        max_depth: How deep steps may nest.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str = "noetic",
+        params: Mapping[str, object] | None = None,
+        model: str | ChatModel | None = None,
+        decision_model: Decider | None = None,
+        journal: Journal | None = None,
+        budget: Budget | None = None,
+        listeners: Iterable[Listener] = (),
+        on_pause: PauseHandler | None = None,
+        max_depth: int = 64,
+        **context: Unpack[ContextOptions],
+    ) -> None:
+        if params is not None and not isinstance(params, Mapping):
+            raise ConfigError(
+                f"The harness's params is a {type(params).__name__}.",
+                code="INVALID_OPTION",
+                hint="Give a mapping of your own settings. A model's settings go to call_model.",
+            )
+        heard: list[Any] = list(listeners)
+        self._settings = Settings(
+            name=name,
+            params=MappingProxyType(dict(params or {})),
+            models=ModelCatalog(model, decision_model),
+            journal=journal,
+            budget=budget,
+            listeners=[listener for listener in heard if not is_async(listener)],
+            async_listeners=[listener for listener in heard if is_async(listener)],
+            on_pause=on_pause,
+            max_depth=bounds.count(max_depth, "max_depth"),
+        )
+        self._set_up_context(**context)
+
+    @property
+    def name(self) -> str:
+        """The name that it was given."""
+        return self._settings.name
+
+    @overload
+    def create_context(
+        self,
+        *,
+        items: Iterable[Item] = (),
+        thread_id: str | None = None,
+        resource_id: str | None = None,
+    ) -> Context[None]: ...
+    @overload
+    def create_context(
+        self,
+        context: T,
+        *,
+        items: Iterable[Item] = (),
+        thread_id: str | None = None,
+        resource_id: str | None = None,
+    ) -> Context[T]: ...
+    def create_context(
+        self,
+        context: object = None,
+        *,
+        items: Iterable[Item] = (),
+        thread_id: str | None = None,
+        resource_id: str | None = None,
+    ) -> Context[Any]:
+        """Make a context to run in. Afterwards it holds the conversation, the state and the usage.
+
+        Args:
+            context: What steps read as `ctx.context`.
+            items: The conversation to start from.
+            thread_id: The conversation that the runs belong to.
+            resource_id: The user, or other owner, that they belong to.
+        """
+        return RootContext(context, self._settings.params, items, thread_id, resource_id)
+
+    @overload
+    async def run(
+        self, steps: Steps[None, I, O], input: I, ctx: None = None, **options: Unpack[RunOptions]
+    ) -> O: ...
+    @overload
+    async def run(
+        self, steps: Steps[Ctx, I, O], input: I, ctx: Context[Ctx], **options: Unpack[RunOptions]
+    ) -> O: ...
+    async def run(
+        self,
+        steps: Steps,
+        input: object,
+        ctx: Context[Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Run a step, or a list of steps, and give the output.
+
+        When it returns, raises or is cancelled, nothing that it started is still going, except a
+        detached run and a plain function that was abandoned in its thread.
+
+        Raises:
+            RunError: A step failed.
+            RunPaused: The run waits for answers.
+        """
+        launch = self._launch(steps, input, ctx, **options)
+        launch.register()
+        return await launch.go()
+
+    @overload
+    def run_sync(
+        self, steps: Steps[None, I, O], input: I, ctx: None = None, **options: Unpack[RunOptions]
+    ) -> O: ...
+    @overload
+    def run_sync(
+        self, steps: Steps[Ctx, I, O], input: I, ctx: Context[Ctx], **options: Unpack[RunOptions]
+    ) -> O: ...
+    def run_sync(
+        self,
+        steps: Steps,
+        input: object,
+        ctx: Context[Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Do as `run` does, from plain code. It also works in a notebook, whose loop it blocks."""
+        abort = Abort()
+
+        async def main() -> Any:
+            launch = self._launch(steps, input, ctx, **options)
+            launch.abort = abort
+            launch.register()
+            return await launch.go()
+
+        return run_blocking(main, abort)
+
+    @overload
+    def stream(
+        self, steps: Steps[None, I, O], input: I, ctx: None = None, **options: Unpack[RunOptions]
+    ) -> AbstractAsyncContextManager[RunStream[O]]: ...
+    @overload
+    def stream(
+        self, steps: Steps[Ctx, I, O], input: I, ctx: Context[Ctx], **options: Unpack[RunOptions]
+    ) -> AbstractAsyncContextManager[RunStream[O]]: ...
+    def stream(
+        self,
+        steps: Steps,
+        input: object,
+        ctx: Context[Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> AbstractAsyncContextManager[RunStream[Any]]:
+        """Run, with events: `async with harness.stream(...) as run: async for event in run`.
+
+        `await run.result()` gives the output. Leaving the block early cancels the run. A slow
+        reader slows the run, and misses nothing.
+        """
+        return streaming(self._launch(steps, input, ctx, **options))
+
+    @overload
+    async def resume(
+        self,
+        steps: Steps[None, Any, O],
+        run_id: str,
+        ctx: None = None,
+        *,
+        answers: Mapping[str, object] | None = None,
+        **limits: Unpack[Limits],
+    ) -> O: ...
+    @overload
+    async def resume(
+        self,
+        steps: Steps[Ctx, Any, O],
+        run_id: str,
+        ctx: Context[Ctx],
+        *,
+        answers: Mapping[str, object] | None = None,
+        **limits: Unpack[Limits],
+    ) -> O: ...
+    async def resume(
+        self,
+        steps: Steps,
+        run_id: str,
+        ctx: Context[Any] | None = None,
+        *,
+        answers: Mapping[str, object] | None = None,
+        **limits: Unpack[Limits],
+    ) -> Any:
+        """Carry on a run from the journal, with answers to any of its requests, by id.
+
+        Raises:
+            RunPaused: Other requests still wait.
+            InvalidAnswer: An answer does not fit its request.
+            JournalError: There is no such run, another process has it, or the steps have changed.
+        """
+        if self._settings.journal is None:
+            raise ConfigError(
+                "This harness has no journal to resume from.",
+                code="MISSING_JOURNAL",
+                hint="Run and resume with AgentHarness(journal=SQLiteJournal(path)).",
+            )
+        launch = self._launch(steps, None, ctx, run_id=run_id, **limits)
+        launch.answers = answers or {}
+        launch.register()
+        return await launch.go()
+
+    @overload
+    def detached_spawn(
+        self, steps: Steps[None, I, O], input: I, ctx: None = None, **options: Unpack[RunOptions]
+    ) -> RunHandle[O]: ...
+    @overload
+    def detached_spawn(
+        self, steps: Steps[Ctx, I, O], input: I, ctx: Context[Ctx], **options: Unpack[RunOptions]
+    ) -> RunHandle[O]: ...
+    def detached_spawn(
+        self,
+        steps: Steps,
+        input: object,
+        ctx: Context[Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> RunHandle[Any]:
+        """Start a run in the background, with an empty conversation, inside `async with harness`.
+
+        It has the context and ids of `ctx`, and stops if `ctx` is aborted. Started with a step's
+        `ctx`, it also shares that run's channels and budget.
+        """
+        background = Home.of(self).background
+        if background is None:
+            raise ConfigError(
+                "A detached run needs an owner.",
+                code="HARNESS_NOT_OPEN",
+                hint="Call detached_spawn inside `async with harness:`.",
+            )
+        source = ctx or self.create_context()
+        fresh = RootContext(source.context, source.params, (), source.thread_id, source.resource_id)
+        launch = self._launch(steps, input, fresh, **options)
+        if isinstance(source, Frame):
+            launch.parent = source.scope
+        elif isinstance(source, RootContext):
+            fresh.switch = source.switch
+        handle: RunHandle[Any] = RunHandle(launch)
+        background.start_soon(handle._drive)
+        return handle
+
+    def channel_handle(self, channel: Channel[T], run_id: str | None = None) -> ChannelHandle[T]:
+        """Reach an external channel, from the runs' event loop. With `run_id` it closes with it."""
+        return ChannelHandle(channel, Home.of(self), run_id)
+
+    async def __aenter__(self) -> Self:
+        home = Home.of(self)
+        if home.background is not None:
+            raise ConfigError("This harness is already open.", code="HARNESS_ALREADY_OPEN")
+        home.background = await anyio.create_task_group().__aenter__()
+        home.borrow()
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        home = Home.of(self)
+        background, home.background = home.background, None
+        assert background is not None
+        background.cancel_scope.cancel()
+        try:
+            # The block's own exception is not passed in, or it would come out wrapped in a group.
+            await background.__aexit__(None, None, None)
+        finally:
+            await home.give_back()
+
+    def _launch(
+        self,
+        steps: Steps,
+        input: object,
+        ctx: Context[Any] | None,
+        *,
+        run_id: str | None = None,
+        timeout: Duration | None = None,
+        budget: Budget | None = None,
+    ) -> Launch:
+        root = RootContext(None, self._settings.params) if ctx is None else ctx
+        if not isinstance(root, RootContext):
+            raise ConfigError(
+                f"The ctx given to the harness is a {type(ctx).__name__}.",
+                code="INVALID_CONTEXT",
+                hint="Make one with harness.create_context(...). In a step, use ctx.run(...).",
+            )
+        if run_id is not None and (not isinstance(run_id, str) or not run_id.strip()):
+            raise ConfigError(f"The run id is {run_id!r}.", code="EMPTY_NAME", hint="Give text.")
+        return Launch(
+            settings=self._settings,
+            home=Home.of(self),
+            step=as_step(steps, "the run"),
+            input=input,
+            root=root,
+            run_id=run_id or new_run_id(),
+            timeout=bounds.optional_seconds(timeout, "The run's timeout"),
+            budget=budget or self._settings.budget,
+        )

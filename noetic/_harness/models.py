@@ -1,0 +1,71 @@
+"""A harness's models, by name."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from noetic._steps.decide import Decider
+from noetic._values.chat import ChatModel, EmbeddingModel
+from noetic._values.deciding import DecisionModel
+from noetic._values.errors import ConfigError
+from noetic._values.usage import Usage
+
+T = TypeVar("T")
+
+
+class ModelCatalog:
+    """Each name is resolved once, on first use, so that unused providers are never imported."""
+
+    def __init__(self, chat: str | ChatModel | None, decider: Decider | None) -> None:
+        self.default_chat = chat
+        self.default_decider = chat if decider is None else decider
+        self._resolved: dict[tuple[str, object], tuple[object, Any]] = {}
+
+    def chat(self, model: str | ChatModel, /) -> ChatModel:
+        if not isinstance(model, str):
+            _require(model, "complete", "a chat model")
+            return model
+        from noetic._models.registry import chat_model
+
+        return self._once("chat", model, lambda: chat_model(model))
+
+    def decider(self, model: Decider, /) -> DecisionModel:
+        if hasattr(model, "decide"):
+            return model  # type: ignore[return-value]
+        from noetic._decisions.registry import decision_model
+
+        if not isinstance(model, str):
+            _require(model, "complete", "a decision model or a chat model")
+        return self._once("decider", model, lambda: decision_model(model))
+
+    def embedder(self, model: str | EmbeddingModel, /) -> EmbeddingModel:
+        if not isinstance(model, str):
+            _require(model, "embed", "an embedding model")
+            return model
+        from noetic._decisions.registry import embedding_model
+
+        return self._once("embedder", model, lambda: embedding_model(model))
+
+    def price(self, model: Decider | EmbeddingModel, usage: Usage, /) -> float | None:
+        from noetic._models.prices import price_of
+
+        is_local = isinstance(model, str) and model.partition(":")[0] == "local"
+        return 0.0 if is_local else price_of(model, usage)
+
+    def _once(self, role: str, model: object, make: Callable[[], T]) -> T:
+        key = (role, model if isinstance(model, str) else id(model))
+        if key not in self._resolved:
+            if len(self._resolved) >= 1024:
+                self._resolved.clear()
+            # The model is kept too, so that its id is not used again.
+            self._resolved[key] = (model, make())
+        resolved: T = self._resolved[key][1]
+        return resolved
+
+
+def _require(model: object, method: str, role: str) -> None:
+    if not hasattr(model, method):
+        raise ConfigError(
+            f"The model is a {type(model).__name__}, which is not {role}.",
+            code="INVALID_MODEL",
+            hint=f'Give "provider:model", or an object with a name and a {method} method.',
+        )

@@ -1,0 +1,126 @@
+"""The context that runs start from, and that shows what they left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Never, TypeVar
+
+from noetic._runtime import cells
+from noetic._runtime.frame import checked_cell, latest_answers
+from noetic._runtime.limits import Abort
+from noetic._runtime.scope import Branch
+from noetic._steps.context import Context, Q
+from noetic._values.errors import ConfigError
+from noetic._values.items import Item
+from noetic._values.state import State
+from noetic._values.step_info import StepInfo
+from noetic._values.usage import NO_USAGE, Usage
+
+T = TypeVar("T")
+
+
+class RootContext(Context[Any]):
+    """Each run works on a copy, and adds its items, state and usage here when it ends."""
+
+    def __init__(
+        self,
+        context: object,
+        params: Mapping[str, object],
+        items: Iterable[Item] = (),
+        thread_id: str | None = None,
+        resource_id: str | None = None,
+    ) -> None:
+        self.path = ""
+        self.branch = Branch(list(items), {})
+        self.switch = Abort()
+        self._context = context
+        self._params = params
+        self._thread_id = thread_id
+        self._resource_id = resource_id
+        self._usage = NO_USAGE
+        self._run_id = ""
+        self._before_run = (self.branch, NO_USAGE)
+
+    def start(self, run_id: str) -> Branch:
+        """Give the branch that the run starts from. Trying a run again counts it only once."""
+        if run_id == self._run_id:
+            self.branch, self._usage = self._before_run
+        return self.branch.fork()
+
+    def finish(self, run_id: str, start: Branch, end: Branch, usage: Usage) -> None:
+        self._run_id, self._before_run = run_id, (self.branch, self._usage)
+        self._usage += usage
+        now = self.branch
+        if now.items is start.items and now.state is start.state:
+            self.branch = end
+        else:  # Another run on this context ended meanwhile.
+            written = {n: cell for n, cell in end.state.items() if start.state.get(n) is not cell}
+            items = now.items + end.items[len(start.items) :]
+            self.branch = Branch(items, {**now.state, **written}, end.last_step)
+
+    @property
+    def context(self) -> Any:
+        return self._context
+
+    @property
+    def params(self) -> Mapping[str, object]:
+        return self._params
+
+    @property
+    def run_id(self) -> str:
+        return self._run_id
+
+    @property
+    def thread_id(self) -> str | None:
+        return self._thread_id
+
+    @property
+    def resource_id(self) -> str | None:
+        return self._resource_id
+
+    @property
+    def items(self) -> Sequence[Item]:
+        return tuple(self.branch.items)
+
+    @property
+    def usage(self) -> Usage:
+        return self._usage
+
+    @property
+    def last_step(self) -> StepInfo:
+        return self.branch.last_step
+
+    def answers(self, questions: type[Q], /) -> Q:
+        return latest_answers(self, questions)
+
+    def get(self, key: State[T], /) -> T:
+        value: T = cells.read(self.branch.state.get(key.name), key)
+        return value
+
+    def set(self, key: State[T], value: T, /) -> None:
+        self.branch.state = {**self.branch.state, key.name: checked_cell(key, value)}
+
+    def emit(self, value: object, /) -> None:
+        if not isinstance(value, Item):
+            _only_in_a_step()
+        self.branch.append(value)
+
+    def abort(self, reason: str = "aborted", /) -> None:
+        self.switch.trigger(reason)
+
+    @property
+    def idempotency_key(self) -> str:
+        _only_in_a_step()
+
+    async def run(self, *arguments: Any, **options: Any) -> Never:
+        _only_in_a_step()
+
+    send = recv = try_recv = now = random = run
+
+
+def _only_in_a_step() -> Never:
+    raise ConfigError(
+        "This works only on the ctx that a running step is given.",
+        code="NOT_IN_A_STEP",
+        hint="From outside, use harness.run or harness.channel_handle.",
+    )

@@ -1,0 +1,1 @@
+"""Recording runs, and the stores that keep them."""

@@ -1,0 +1,1 @@
+"""Chat and embedding models: one file for each wire format and wrapper."""

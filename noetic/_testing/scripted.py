@@ -1,0 +1,124 @@
+"""Models that say what a test tells them to."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Generic, TypeAlias, TypeVar
+
+from anyio.lowlevel import checkpoint
+
+from noetic._values.answers import Refusal
+from noetic._values.calls import Delta, ModelCall
+from noetic._values.chat import ChatReply, ChatRequest
+from noetic._values.deciding import DecisionReply, DecisionRequest, Distribution
+from noetic._values.errors import ConfigError
+from noetic._values.items import Item, Message, ToolCall, estimate_tokens
+from noetic._values.questions import AnyQuestion
+from noetic._values.usage import Usage
+
+Request = TypeVar("Request")
+Line = TypeVar("Line")
+ScriptedReply: TypeAlias = str | Item | Sequence[str | Item] | ChatReply
+ScriptedAnswer: TypeAlias = str | bool | float | Mapping[str, float] | Refusal
+Script: TypeAlias = Iterable[Line | Exception] | Callable[[Request], Line | Awaitable[Line]]
+
+
+class _Scripted(Generic[Line, Request]):
+    def __init__(
+        self, script: Script[Line, Request], /, *, name: str = "scripted", cost: float = 0.0
+    ) -> None:
+        self.name: str = name
+        self.requests: list[Request] = []
+        self._cost = cost
+        self._script = script if callable(script) else deque(script)
+
+    def price(self, usage: Usage) -> float:
+        """Give the `cost` that it was built with, for each call."""
+        return self._cost * usage.calls
+
+    async def _next(self, request: Request) -> Line:
+        await checkpoint()
+        self.requests.append(request)
+        if callable(self._script):
+            given = self._script(request)
+            return await given if inspect.isawaitable(given) else given
+        if not self._script:
+            raise ConfigError(
+                f"The script of {self.name} has no reply for request {len(self.requests)}.",
+                code="SCRIPT_EXHAUSTED",
+            )
+        line = self._script.popleft()
+        if isinstance(line, Exception):
+            raise line
+        return line
+
+
+class ScriptedModel(_Scripted[ScriptedReply, ChatRequest]):
+    """A chat model that gives its replies in turn, and keeps the `requests`.
+
+    A reply is a text, a `ToolCall`, a list of those, a whole `ChatReply`, or an exception to
+    raise. The script may instead be a function of the request. Each call costs `cost`.
+    """
+
+    async def complete(self, request: ChatRequest, call: ModelCall, /) -> ChatReply:
+        """Give the next reply."""
+        line = await self._next(request)
+        reply = line if isinstance(line, ChatReply) else self._reply(line, request)
+        if call.on_delta is not None:
+            for piece in re.findall(r"\s*\S+|\s+", reply.text):
+                await call.on_delta(Delta("text", piece))
+        return reply
+
+    def _reply(self, line: str | Item | Sequence[str | Item], request: ChatRequest) -> ChatReply:
+        parts = [line] if isinstance(line, str | Item) else line
+        items = tuple(Message("assistant", p) if isinstance(p, str) else p for p in parts)
+        usage = Usage(
+            calls=1,
+            input_tokens=estimate_tokens(request.instructions, *request.items),
+            output_tokens=estimate_tokens(*items),
+        )
+        has_calls = any(isinstance(item, ToolCall) for item in items)
+        return ChatReply(
+            items=items,
+            usage=usage,
+            model=self.name,
+            stop_reason="tool_calls" if has_calls else "stop",
+        )
+
+
+class ScriptedDecider(_Scripted[Mapping[str, ScriptedAnswer], DecisionRequest]):
+    """A decision model that gives its replies in turn, and keeps the `requests`.
+
+    A reply maps each question's name to an outcome (given with certainty), a probability of yes,
+    probabilities by outcome, or a `Refusal`. The script may instead be a function of the request.
+    """
+
+    async def decide(self, request: DecisionRequest, call: ModelCall, /) -> DecisionReply:
+        """Give the next reply."""
+        line = await self._next(request)
+        judgements = {
+            name: _judgement(name, question, line[name])
+            for name, question in request.questions.items()
+            if name in line
+        }
+        usage = Usage(calls=1, input_tokens=estimate_tokens(request.input))
+        return DecisionReply(judgements=judgements, usage=usage, model=self.name)
+
+
+def _judgement(name: str, question: AnyQuestion, given: ScriptedAnswer) -> Distribution | Refusal:
+    if isinstance(given, Refusal):
+        return given
+    if isinstance(given, int | float):
+        given = {"true": float(given), "false": 1 - float(given)}
+    weights = {given: 1.0} if isinstance(given, str) else given
+    if unknown := set(weights) - set(question.labels):
+        raise ConfigError(
+            f"The script answers {name} with {min(unknown)!r}, which is not one of its outcomes.",
+            code="INVALID_SCRIPT",
+        )
+    total = sum(weights.values())
+    shares = tuple(weights.get(label, 0.0) / total for label in question.labels)
+    return Distribution(shares, source="scripted")
