@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+import trio.testing
+from hypothesis import settings
+
+from tests.support.virtual_loop import VirtualLoop
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "virtual_clock: time jumps whenever every task is waiting")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    """Every async test runs on both. A virtual clock does not wait for threads or sockets."""
+    if not request.node.get_closest_marker("virtual_clock"):
+        return request.param
+    if request.param == "trio":
+        return "trio", {"clock": trio.testing.MockClock(autojump_threshold=0)}
+    return "asyncio", {"loop_factory": VirtualLoop}
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(os.environ.get("NOETIC_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip("needs the labelled data in ../shared/data")
+    return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI provides every model, server and data set, so there a skip would hide a broken setup."""
+    report = yield
+    if report.skipped and os.environ.get("NOETIC_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
