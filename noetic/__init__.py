@@ -1,9 +1,11 @@
 """LLM pipelines and agents out of typed steps."""
 
-from noetic import errors, events, until
+from noetic import accept, errors, events, until
 from noetic._harness.channel_handles import ChannelHandle
 from noetic._harness.handles import RunHandle, RunStream
 from noetic._harness.harness import AgentHarness
+from noetic._harness.terminal import ask_in_terminal
+from noetic._steps.ask import Revision, ask, review
 from noetic._steps.base import ItemHooks, Step
 from noetic._steps.code import run_code
 from noetic._steps.conditional import conditional, otherwise, when
@@ -58,6 +60,7 @@ __all__ = [
     "Refusal",
     "Rejected",
     "RetryPolicy",
+    "Revision",
     "RunHandle",
     "RunPaused",
     "RunStream",
@@ -71,6 +74,9 @@ __all__ = [
     "ToolResult",
     "Usage",
     "Verdict",
+    "accept",
+    "ask",
+    "ask_in_terminal",
     "boolean",
     "call_model",
     "channel",
@@ -86,6 +92,7 @@ __all__ = [
     "invoke_tool",
     "loop",
     "otherwise",
+    "review",
     "route_switch",
     "run_code",
     "schedule",

@@ -11,6 +11,7 @@ from anyio.lowlevel import checkpoint
 
 from noetic._runtime.effects import Suspended
 from noetic._runtime.frame import Frame
+from noetic._runtime.steps.ask import run_ask, run_review
 from noetic._runtime.steps.code import run_code
 from noetic._runtime.steps.conditional import run_conditional
 from noetic._runtime.steps.decide import run_decide
@@ -91,6 +92,10 @@ def _start(step: StepKind, value: Any, frame: Frame) -> Awaitable[Any]:
             return run_loop(step, value, frame)
         case "schedule":
             return run_schedule(step, value, frame)
+        case "ask":
+            return run_ask(step, value, frame)
+        case "review":
+            return run_review(step, value, frame)
         case "sequence":
             return execute(step, value, frame)
         case _:

@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from noetic._steps.ask import Ask, Review
 from noetic._steps.base import StepSequence
 from noetic._steps.code import RunCode
 from noetic._steps.conditional import Conditional
@@ -28,5 +29,7 @@ StepKind: TypeAlias = (
     | WithContext
     | Loop
     | Schedule
+    | Ask
+    | Review
     | StepSequence
 )

@@ -1,0 +1,28 @@
+"""Answering pauses at the keyboard."""
+
+import sys
+import threading
+
+from noetic._values.codec import render
+from noetic._values.pauses import PauseRequest
+from noetic._values.plain_text import printable
+
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def ask_in_terminal(request: PauseRequest, /) -> str | bool | None:
+    """An `on_pause` handler that asks on standard error and reads a line of standard input.
+
+    Only `y` or `yes` approves a tool call. At the end of the input the request stays unanswered.
+    """
+    about = (request.details.get(key) for key in ("problem", "input"))
+    shown = [render(each) for each in about if each is not None]
+    lines = [*(text for text in shown if text not in request.prompt), request.prompt]
+    is_approval = request.kind == "approval"
+    with _ONE_AT_A_TIME:
+        sys.stderr.write(printable("\n".join(lines)) + (" [y/N] " if is_approval else "\n> "))
+        sys.stderr.flush()
+        line = sys.stdin.readline()
+    if not line:
+        return None
+    return line.strip().lower() in ("y", "yes") if is_approval else line.rstrip("\r\n")
