@@ -147,10 +147,11 @@ def from_mapping(config: Mapping[str, Any]) -> Accept[str]:
             return any_of(*expected)
         case {"regex": str(pattern), **rest} if not rest:
             return regex(pattern)
-        case {"llm": {"question": str(question), **options}, **rest} if (
-            not rest and options.keys() <= {"model", "min_confidence"}
-        ):
-            return judged(question, **options)
+        case {"llm": {"question": str(), **options}, **rest} if not rest and options.keys() <= {
+            "model",
+            "min_confidence",
+        }:
+            return judged(**config["llm"])
     raise _invalid(
         f"{dict(config)!r} is not a way to accept answers.",
         'Give one of {"equals": text}, {"any_of": [texts]}, {"regex": text}, '
