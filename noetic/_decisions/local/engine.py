@@ -1,0 +1,95 @@
+"""A model and its fitted heads, shared by every thread and event loop of the process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from noetic._decisions.local.evidence import missing_evidence
+from noetic._decisions.local.files import Source, locate
+from noetic._values.answers import Refusal
+from noetic._values.deciding import Distribution
+from noetic._values.extras import needs_extra
+from noetic._values.questions import AnyQuestion
+
+if TYPE_CHECKING:
+    from noetic._decisions.local.encoder import Encoder, Floats
+    from noetic._decisions.local.head import Head
+
+_MOST_HEADS = 256
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    text: str
+    questions: Mapping[str, AnyQuestion]
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    vector: Floats
+    tokens: int
+    judgements: dict[str, Distribution | Refusal]
+
+
+class Engine:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._preparing = threading.Lock()
+        self._encoder: Encoder | None = None
+        # By the question's digest, least recently used first.
+        self._heads: OrderedDict[str, Head | Refusal] = OrderedDict()
+
+    def is_ready_for(self, jobs: Sequence[Job]) -> bool:
+        asked = (question for job in jobs for question in job.questions.values())
+        return self._encoder is not None and all(q.digest in self._heads for q in asked)
+
+    def read(self, jobs: Sequence[Job]) -> list[Reading]:
+        """Embed the texts and judge their questions. It blocks."""
+        encoder = self._loaded()
+        vectors, tokens = encoder.encode([job.text for job in jobs])
+        readings = [Reading(vector, n, {}) for vector, n in zip(vectors, tokens, strict=True)]
+        askers: defaultdict[tuple[str, AnyQuestion], list[int]] = defaultdict(list)
+        for row, job in enumerate(jobs):
+            for named in job.questions.items():
+                askers[named].append(row)
+        for (name, question), rows in askers.items():
+            head = self._head(question, encoder)
+            judged: Sequence[Distribution | Refusal]
+            judged = [head] * len(rows) if isinstance(head, Refusal) else head.judge(vectors[rows])
+            for row, judgement in zip(rows, judged, strict=True):
+                readings[row].judgements[name] = judgement
+        return readings
+
+    def _loaded(self) -> Encoder:
+        with self._preparing:
+            if self._encoder is None:
+                # onnxruntime reads this on import. Without it, it sends usage data to its maker.
+                os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+                with needs_extra("local"):
+                    from noetic._decisions.local.encoder import Encoder
+
+                self._encoder = Encoder(locate(self._source), self._source.pooling)
+            return self._encoder
+
+    def _head(self, question: AnyQuestion, encoder: Encoder) -> Head | Refusal:
+        from noetic._decisions.local.head import fit
+
+        with self._preparing:
+            if question.digest not in self._heads:
+                self._heads[question.digest] = missing_evidence(question) or fit(question, encoder)
+                if len(self._heads) > _MOST_HEADS:
+                    self._heads.popitem(last=False)
+            self._heads.move_to_end(question.digest)
+            return self._heads[question.digest]
+
+
+_engines: dict[Source, Engine] = {}
+
+
+def engine_for(source: Source) -> Engine:
+    return _engines.setdefault(source, Engine(source))
