@@ -59,10 +59,9 @@ class Engine:
                 askers[named].append(row)
         for (name, question), rows in askers.items():
             head = self._head(question, encoder)
-            judged: Sequence[Distribution | Refusal]
             judged = [head] * len(rows) if isinstance(head, Refusal) else head.judge(vectors[rows])
-            for row, judgement in zip(rows, judged, strict=True):
-                readings[row].judgements[name] = judgement
+            for index, row in enumerate(rows):
+                readings[row].judgements[name] = judged[index]
         return readings
 
     def _loaded(self) -> Encoder:

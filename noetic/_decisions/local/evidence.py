@@ -6,6 +6,7 @@ from noetic._values.answers import Refusal
 from noetic._values.questions import AnyQuestion
 
 _WORD_BREAK = re.compile(r"[_\-\s]+|(?<=[a-z])(?=[A-Z])")
+_LIST_BREAK = re.compile(r"[,;\n]| (?:and|or) ")
 _WORD = re.compile(r"[^\W\d]{2}|[^\x00-\x7f]")
 _ANSWERS_ALONE = {"yes", "no", "true", "false"}
 
@@ -24,6 +25,12 @@ def captions_of(question: AnyQuestion) -> list[list[str]]:
         texts = [name if has_meaning else "", description or ""]
         captions.append([text for text in texts if text.strip()])
     return captions
+
+
+def phrases_of(captions: list[str]) -> list[str]:
+    """Give the captions, and then the items of the lists in them."""
+    items = (item.strip() for text in captions for item in _LIST_BREAK.split(text))
+    return [*captions, *(item for item in items if item and item not in captions)]
 
 
 def missing_evidence(question: AnyQuestion) -> Refusal | None:
