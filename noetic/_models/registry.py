@@ -1,12 +1,64 @@
 """Models by name."""
 
-from noetic._values.chat import ChatModel, EmbeddingModel
+import os
+import re
+from typing import Unpack
+
+from noetic._models.anthropic import Anthropic
+from noetic._models.embeddings import OllamaEmbeddings, OpenAIEmbeddings
+from noetic._models.hosted import ModelOptions
+from noetic._models.hosted_chat import HostedChatModel
+from noetic._models.ollama import Ollama
+from noetic._models.openai_chat import OpenAIChat
+from noetic._models.openai_responses import OpenAIResponses
+from noetic._models.providers import Provider, Wire, find_provider
+from noetic._values.chat import NO_PARAMS, ChatModel, EmbeddingModel, ModelParams
 from noetic._values.errors import ConfigError
+
+_CHAT: dict[Wire, type[HostedChatModel]] = {
+    "openai-chat": OpenAIChat,
+    "openai-responses": OpenAIResponses,
+    "anthropic": Anthropic,
+    "ollama": Ollama,
+}
+# OpenAI serves these, or their tools, only through Responses.
+_NEEDS_RESPONSES = re.compile(r"^gpt-(5\.[4-9]|[6-9])|-pro\b|-codex\b|deep-research")
 
 
 def chat_model(name: str) -> ChatModel:
-    raise ConfigError(f"No provider is known for {name!r}.", code="UNKNOWN_PROVIDER")
+    provider, model = split_name(name)
+    return build_chat_model(model, provider=provider)
+
+
+def build_chat_model(
+    model: str, *, params: ModelParams = NO_PARAMS, **options: Unpack[ModelOptions]
+) -> HostedChatModel:
+    wire = find_provider(options["provider"]).wire
+    is_openai = options["provider"] == "openai" and not options.get("base_url")
+    if is_openai and not os.environ.get("OPENAI_BASE_URL") and _NEEDS_RESPONSES.search(model):
+        wire = "openai-responses"
+    return _CHAT[wire](model, params=params, **options)
 
 
 def embedding_model(name: str) -> EmbeddingModel:
-    raise ConfigError(f"No provider is known for {name!r}.", code="UNKNOWN_PROVIDER")
+    named, model = split_name(name)
+    provider: Provider = find_provider(named)
+    if provider.wire == "anthropic":
+        raise ConfigError(
+            f"{provider.name} has no embedding models.",
+            code="INVALID_MODEL",
+            hint='Use another provider, or "local".',
+        )
+    kind = OllamaEmbeddings if provider.wire == "ollama" else OpenAIEmbeddings
+    return kind(model, provider=provider)
+
+
+def split_name(name: str) -> tuple[str, str]:
+    provider, colon, model = name.partition(":")
+    if not colon:
+        raise ConfigError(
+            f"The model {name!r} names no provider.",
+            code="UNKNOWN_PROVIDER",
+            hint='Write it as "provider:model", such as "ollama:llama3.2".',
+        )
+    return provider, model

@@ -45,7 +45,16 @@ class Delta:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelCall:
-    """The surroundings of one call. A model streams its reply to `on_delta`, when that is set."""
+    """The surroundings of one call. A wrapper passes it on to the model inside.
+
+    Attributes:
+        resources: Where a model keeps its connections.
+        on_delta: When it is set, the model streams its reply to it.
+        on_retry: Told the number of an attempt that failed, the seconds until the next, and why.
+        on_fallback: Told when a model other than the first choice is asked.
+    """
 
     resources: Resources = field(default_factory=Resources)
     on_delta: Callable[[Delta], Awaitable[None]] | None = None
+    on_retry: Callable[[int, float, Exception], None] | None = None
+    on_fallback: Callable[[], None] | None = None

@@ -1,0 +1,105 @@
+"""Embedding models behind OpenAI's and Ollama's protocols."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar, Unpack
+
+from noetic._models.hosted import HostedModel, ModelOptions
+from noetic._models.hosted_chat import count, present
+from noetic._values import bounds
+from noetic._values.calls import ModelCall
+from noetic._values.chat import Embeddings
+from noetic._values.codec import JsonObject
+from noetic._values.errors import ModelError
+from noetic._values.items import estimate_tokens
+from noetic._values.usage import Usage
+
+
+class _HostedEmbeddings(HostedModel, ABC):
+    _path: ClassVar[str]
+    _settings: ClassVar[JsonObject]
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        dimensions: int | None = None,
+        batch_size: int = 128,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        super().__init__(model, **options)
+        self._dimensions = bounds.optional_count(dimensions, "dimensions")
+        self._batch_size = bounds.count(batch_size, "batch_size")
+
+    @property
+    def cache_key(self) -> str:
+        """What decides its replies, apart from the texts. A cache stores only a hash of it."""
+        return f"{super().cache_key} {self._dimensions}"
+
+    async def embed(self, texts: Sequence[str], call: ModelCall, /) -> Embeddings:
+        """Give a vector for each text. All the batches together count as one call."""
+        vectors: list[list[float]] = []
+        usage = Usage(calls=1)
+        for start in range(0, len(texts), self._batch_size):
+            batch = list(texts[start : start + self._batch_size])
+            body = present(
+                model=self._model, input=batch, dimensions=self._dimensions, **self._settings
+            )
+            try:
+                reply = await self._post(self._path, body, call, partial(self._read, batch))
+            except ModelError as error:
+                error.usage = usage if vectors else None
+                raise
+            vectors += reply.vectors
+            usage += reply.usage
+        return Embeddings(vectors=vectors, usage=usage)
+
+    def _read(self, texts: list[str], body: JsonObject) -> Embeddings:
+        rows, reported = self._parts(body)
+        if not all(isinstance(row, list) and row and len(row) == len(rows[0]) for row in rows):
+            raise ValueError("the vectors are not lists of one length")
+        if len(rows) != len(texts):
+            raise ValueError(f"{len(rows)} vectors for {len(texts)} texts")
+        tokens = count(reported) or estimate_tokens(*texts)
+        vectors = [list(map(float, row)) for row in rows]
+        return Embeddings(vectors=vectors, usage=Usage(input_tokens=tokens))
+
+    @abstractmethod
+    def _parts(self, body: JsonObject) -> tuple[list[list[float]], object]:
+        """Give the vectors in order, and the count of tokens."""
+
+
+class OpenAIEmbeddings(_HostedEmbeddings):
+    """An embedding model behind OpenAI's protocol.
+
+    Args:
+        model: The provider's name for the model.
+        dimensions: A shorter length for the vectors, for models that offer one.
+        batch_size: The most texts in one request.
+        **options: `base_url`, `api_key` and the other `ModelOptions`.
+    """
+
+    _default_provider = "openai"
+    _path = "/embeddings"
+    _settings: ClassVar[JsonObject] = {"encoding_format": "float"}
+
+    def _parts(self, body: JsonObject) -> tuple[list[list[float]], object]:
+        rows = sorted(body["data"], key=lambda row: row.get("index", 0))
+        return [row["embedding"] for row in rows], (body.get("usage") or {}).get("prompt_tokens")
+
+
+class OllamaEmbeddings(_HostedEmbeddings):
+    """An embedding model in Ollama. It takes the arguments of `OpenAIEmbeddings`.
+
+    A text that is too long for the model fails, where Ollama would cut it short by default.
+    """
+
+    _default_provider = "ollama"
+    _path = "/api/embed"
+    _settings: ClassVar[JsonObject] = {"truncate": False}
+
+    def _parts(self, body: JsonObject) -> tuple[list[list[float]], object]:
+        return body["embeddings"], body.get("prompt_eval_count")
