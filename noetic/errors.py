@@ -23,6 +23,7 @@ from noetic._values.errors import (
     StateConflict,
     StepError,
     StepTimeout,
+    StoreError,
 )
 
 __all__ = [
@@ -48,4 +49,5 @@ __all__ = [
     "StateConflict",
     "StepError",
     "StepTimeout",
+    "StoreError",
 ]

@@ -8,14 +8,14 @@ from typing import TypeVar
 
 import anyio
 
-from noetic._runtime.limits import Abort
+from noetic._runtime.limits import Abort, running_loop
 
 T = TypeVar("T")
 
 
 def run_blocking(work: Callable[[], Awaitable[T]], abort: Abort) -> T:
     """Run on a new event loop: in this thread, or in another if this one has a loop already."""
-    if not _has_running_loop():
+    if running_loop() is None:
         return anyio.run(work)
     outcome: Future[T] = Future()
 
@@ -35,14 +35,6 @@ def run_blocking(work: Callable[[], Awaitable[T]], abort: Abort) -> T:
     finally:
         thread.join()
     return outcome.result()
-
-
-def _has_running_loop() -> bool:
-    try:
-        anyio.lowlevel.current_token()
-    except RuntimeError:
-        return False
-    return True
 
 
 def _without_async_library() -> Callable[..., object]:

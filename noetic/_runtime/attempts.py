@@ -44,17 +44,17 @@ def _is_retried(error: Exception, retry: RetryPolicy) -> bool:
 async def in_thread(call: Callable[[Frame], Any], frame: Frame) -> Any:
     view = _ThreadFrame(frame)
     try:
-        result = await anyio.to_thread.run_sync(_guarded, call, view, abandon_on_cancel=True)
+        (result,) = await anyio.to_thread.run_sync(_guarded, call, view, abandon_on_cancel=True)
     except anyio.get_cancelled_exc_class():
         view.abandoned = True
         raise
     view.in_thread = False
-    return await result if inspect.isawaitable(result) else result
+    return await result if inspect.iscoroutine(result) else result
 
 
-def _guarded(call: Callable[[Frame], Any], view: Frame) -> Any:
+def _guarded(call: Callable[[Frame], Any], view: Frame) -> tuple[Any]:
     try:
-        return call(view)
+        return (call(view),)  # Boxed, since trio refuses a coroutine from a thread.
     except StopIteration as error:  # A future cannot carry it.
         raise RuntimeError("the function raised StopIteration") from error
 

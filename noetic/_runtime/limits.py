@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -16,6 +15,13 @@ from noetic._values.usage import Budget
 T = TypeVar("T")
 
 
+def running_loop() -> anyio.lowlevel.EventLoopToken | None:
+    try:
+        return anyio.lowlevel.current_token()
+    except RuntimeError:
+        return None
+
+
 class Abort:
     """A switch that cancels all the work it guards, now and later. The first reason stays."""
 
@@ -23,13 +29,14 @@ class Abort:
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self._guarded: dict[anyio.CancelScope, tuple[int, anyio.lowlevel.EventLoopToken]] = {}
+        self._guarded: dict[anyio.CancelScope, anyio.lowlevel.EventLoopToken] = {}
 
     def trigger(self, reason: str) -> None:
         if self.reason is None:
             self.reason = reason
-        for scope, (thread, token) in list(self._guarded.items()):
-            if thread == threading.get_ident():
+        here = running_loop()
+        for scope, token in list(self._guarded.items()):
+            if token == here:
                 scope.cancel()
             else:
                 with suppress(anyio.RunFinishedError):
@@ -39,7 +46,7 @@ class Abort:
     def guard(self, path: str | None) -> Iterator[None]:
         self._check(path)
         with anyio.CancelScope() as scope:
-            self._guarded[scope] = (threading.get_ident(), anyio.lowlevel.current_token())
+            self._guarded[scope] = anyio.lowlevel.current_token()
             try:
                 yield
             finally:

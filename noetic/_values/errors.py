@@ -5,6 +5,7 @@ NoeticError
 ├── RunPaused            the run waits for answers
 ├── InvalidAnswer        an answer does not fit its request
 ├── JournalError         a stored run cannot be read, written or continued
+├── StoreError           layer state or a chat cannot be read or written
 └── RunError             a step failed
     ├── StepError        your code raised; see `__cause__`
     ├── StepTimeout
@@ -73,6 +74,10 @@ class InvalidAnswer(NoeticError):
 
 class JournalError(NoeticError):
     """A stored run cannot be read, written or continued. No step can absorb this error."""
+
+
+class StoreError(NoeticError):
+    """The store of layer state and chats cannot be read or written."""
 
 
 class RunError(NoeticError):

@@ -184,6 +184,15 @@ class Progress(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class LayerFailed(Event):
+    """A layer's `hook` raised or timed out, or its state was not loaded or saved."""
+
+    layer_id: str
+    hook: str
+    error: NoeticError
+
+
+@dataclass(frozen=True, slots=True)
 class EventsDropped(Event):
     """An async listener fell too far behind, and missed `count` events."""
 

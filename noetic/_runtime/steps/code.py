@@ -1,3 +1,4 @@
+import inspect
 from collections.abc import Awaitable
 from typing import Any
 
@@ -8,7 +9,6 @@ from noetic._runtime.effects import Effect
 from noetic._runtime.fanout import as_group
 from noetic._runtime.frame import Frame
 from noetic._steps.code import RunCode
-from noetic._steps.functions import Callback
 
 
 def run_code(step: RunCode, value: Any, frame: Frame) -> Awaitable[Any]:
@@ -35,5 +35,10 @@ def _once(step: RunCode, value: Any, frame: Frame) -> Awaitable[Any]:
         pending: Awaitable[Any] = execute(value, frame) if step.takes_ctx else execute(value)
         return pending
     if step.pure:
-        return Callback(execute, step.takes_ctx)(value, ctx=frame)
+        return _settled(execute(value, frame) if step.takes_ctx else execute(value))
     return in_thread(lambda ctx: execute(value, ctx) if step.takes_ctx else execute(value), frame)
+
+
+async def _settled(result: Any) -> Any:
+    """Finish a coroutine that a lambda returned. Other awaitables, like handles, are values."""
+    return await result if inspect.iscoroutine(result) else result
