@@ -1,14 +1,39 @@
 """Decision and embedding models by name."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from noetic._decisions.chat_decider import ChatDecider
 from noetic._models import registry
-from noetic._values.chat import EmbeddingModel
+from noetic._models.prices import price_of
+from noetic._values.chat import ChatModel, EmbeddingModel
 from noetic._values.deciding import DecisionModel
-from noetic._values.errors import ConfigError
+from noetic._values.usage import Usage
+
+if TYPE_CHECKING:
+    from noetic._decisions.local import Local
 
 
-def decision_model(model: object) -> DecisionModel:
-    raise ConfigError(f"No decision model is known for {model!r}.", code="UNKNOWN_PROVIDER")
+def decision_model(model: str | ChatModel) -> DecisionModel:
+    return _local(model) if isinstance(model, str) and _is_local(model) else ChatDecider(model)
 
 
 def embedding_model(name: str) -> EmbeddingModel:
-    return registry.embedding_model(name)
+    return _local(name) if _is_local(name) else registry.embedding_model(name)
+
+
+def price_by_name(model: object, usage: Usage) -> float | None:
+    """Price a model, or a name without making its model."""
+    return 0.0 if isinstance(model, str) and _is_local(model) else price_of(model, usage)
+
+
+def _is_local(name: str) -> bool:
+    return name.partition(":")[0] == "local"
+
+
+def _local(name: str) -> Local:
+    from noetic._decisions.local import Local
+
+    encoder = name.partition(":")[2]
+    return Local(encoder) if encoder else Local()

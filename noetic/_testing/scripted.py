@@ -61,7 +61,11 @@ class ScriptedModel(_Scripted[ScriptedReply, ChatRequest]):
 
     A reply is a text, a `ToolCall`, a list of those, a whole `ChatReply`, or an exception to
     raise. The script may instead be a function of the request. Each call costs `cost`.
+
+    As a decider it replies with probabilities, like `'{"late": {"yes": 0.9}}'`.
     """
+
+    gives_logprobs = False
 
     async def complete(self, request: ChatRequest, call: ModelCall, /) -> ChatReply:
         """Give the next reply."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from noetic._runtime import budgets
 from noetic._runtime.cells import Live
+from noetic._runtime.decision_budgets import ASK_AGAIN, CUT_SHORT, BudgetedCall, most_usage
 from noetic._runtime.effects import Effect
 from noetic._runtime.frame import Frame, answers_key
 from noetic._runtime.model_calls import chosen, metered, name_of
@@ -22,7 +23,6 @@ from noetic._values.questions import answer_from
 from noetic._values.usage import NO_USAGE
 
 _MOST_REUSED = 1024
-_OUTPUT_TOKENS_PER_OUTCOME = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,8 @@ class Subject:
     input: str
     instructions: str
     context: JsonObject | None
+    budgeted: bool = False
+    output_share: float | None = None
 
 
 async def run_decide(step: Decide, value: Any, frame: Frame) -> Questions:
@@ -49,7 +51,7 @@ async def run_decide(step: Decide, value: Any, frame: Frame) -> Questions:
         await _selected(step, frame),
     )
     target = DecisionTarget(step, model)
-    reply = await _perform(target, subject, frame)
+    reply = await _ask(target, subject, frame)
     if step.reuse:
         reusable = scope.run.decisions
         reusable[_reuse_key(target, subject)] = reply
@@ -65,6 +67,35 @@ async def run_decide(step: Decide, value: Any, frame: Frame) -> Questions:
     return answers
 
 
+async def _ask(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
+    run = frame.scope.run
+    # Which repeats are reused depends on timing, so a run that is recorded always reserves.
+    is_free = not run.effects.records and _earlier(target, subject, frame) is not None
+    if is_free or not frame.scope.ledger.limited:
+        return await _perform(target, subject, frame)
+    reply = await _within_budget(target, subject, frame)
+    if ASK_AGAIN not in reply.judgements.values():
+        return reply
+    second = await _within_budget(target, subject, frame.beneath("@again"))
+    return replace(second, usage=reply.usage + second.usage)
+
+
+async def _within_budget(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
+    model = frame.scope.run.models.decider(target.model)
+    most = most_usage(model, _request(target.step, subject))
+    can_shrink = getattr(model, "can_shrink", False)
+    claim = budgets.Claim(
+        target.model, most.calls, most.input_tokens, most.output_tokens, can_shrink
+    )
+    async with budgets.reserved(frame, claim) as granted:
+        is_capped = budgets.limits_tokens(frame.scope.ledger)
+        share = granted / (most.output_tokens or 1) if is_capped else None
+        reply = await _perform(target, replace(subject, budgeted=True, output_share=share), frame)
+    was_cut = CUT_SHORT in reply.judgements.values()
+    budgets.check_spend(frame, claim, granted, reply.usage, was_cut=was_cut)
+    return reply
+
+
 async def _perform(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
     step = target.step
     effect = Effect("decision", fetch_decision, target, subject, Subject, DecisionReply)
@@ -72,31 +103,37 @@ async def _perform(target: DecisionTarget, subject: Subject, frame: Frame) -> De
     if effects.records:
         asked = " ".join(f"{name}={question.digest}" for name, question in step.questions.items())
         effect.identity = f"{name_of(target.model)} samples={step.samples} {asked}"
-    if not frame.scope.ledger.limited:
-        return await effects.perform(effect, frame)
-    claim = _claim(target, subject)
-    async with budgets.reserved(frame, claim) as granted:
-        reply = await effects.perform(effect, frame)
-    budgets.check_spend(frame, claim, granted, reply.usage, was_cut=False)
-    return reply
+    return await effects.perform(effect, frame)
 
 
 async def fetch_decision(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
     step, run = target.step, frame.scope.run
-    if step.reuse and (earlier := run.decisions.get(_reuse_key(target, subject))):
+    if earlier := _earlier(target, subject, frame):
         return replace(earlier, usage=NO_USAGE)
     model = run.models.decider(target.model)
     if step.calibration is not None:
         step.calibration.check(step.questions, model=model.name, samples=step.samples)
-    request = DecisionRequest(
+    request = _request(step, subject)
+    call = (
+        BudgetedCall(resources=run.resources, output_share=subject.output_share)
+        if subject.budgeted
+        else ModelCall(resources=run.resources)
+    )
+    return await metered(model, "decide", None, lambda: model.decide(request, call), frame)
+
+
+def _request(step: Decide, subject: Subject) -> DecisionRequest:
+    return DecisionRequest(
         input=subject.input,
         questions=step.questions,
         instructions=subject.instructions,
         context=subject.context,
         samples=step.samples,
     )
-    call = ModelCall(resources=run.resources)
-    return await metered(model, "decide", None, lambda: model.decide(request, call), frame)
+
+
+def _earlier(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply | None:
+    return frame.scope.run.decisions.get(_reuse_key(target, subject)) if target.step.reuse else None
 
 
 async def _selected(step: Decide, frame: Frame) -> JsonObject | None:
@@ -128,11 +165,3 @@ def _answer(step: Decide, name: str, reply: DecisionReply) -> Answer | Refusal:
 def _is_distribution(judgement: Distribution, outcomes: int) -> bool:
     given = judgement.probabilities
     return len(given) == outcomes and min(given) >= 0 and math.isclose(sum(given), 1, abs_tol=1e-3)
-
-
-def _claim(target: DecisionTarget, subject: Subject) -> budgets.Claim:
-    questions, samples = target.step.questions.values(), target.step.samples
-    told = [(q.instructions, q.labels, q.descriptions) for q in questions]
-    read = budgets.input_bound(f"{subject.input}{subject.instructions}{subject.context}{told}")
-    written = _OUTPUT_TOKENS_PER_OUTCOME * sum(len(question.outcomes) for question in questions)
-    return budgets.Claim(target.model, samples, read * samples, written * samples)
