@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from noetic._values.codec import decode, encode
+from noetic._runtime.storable import Unstorable, round_trip
+from noetic._values.codec import decode
 from noetic._values.errors import StateConflict
 from noetic._values.state import State
 
@@ -44,7 +45,11 @@ def read(cell: Cell | None, key: State[Any]) -> Any:
 def store(cell: Cell) -> Stored:
     if isinstance(cell, Stored):
         return cell
-    return Stored(encode(cell.value, cell.key.type), mergeable=cell.key.merge is not None)
+    try:
+        json, _ = round_trip(cell.value, cell.key.type)
+    except Unstorable as problem:
+        raise Unstorable(f"in the state {cell.key.name!r}, {problem}") from None
+    return Stored(json, mergeable=cell.key.merge is not None)
 
 
 def joined(

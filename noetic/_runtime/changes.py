@@ -9,8 +9,9 @@ from noetic._runtime import cells
 from noetic._runtime.cells import Stored
 from noetic._runtime.channels import Envelope
 from noetic._runtime.scope import Capture, Scope
+from noetic._runtime.storable import Unstorable, round_trip
 from noetic._values.channels import Channel
-from noetic._values.codec import Encoded, encode
+from noetic._values.codec import Encoded
 from noetic._values.items import Item
 from noetic._values.step_info import StepInfo
 from noetic._values.usage import NO_USAGE, Usage
@@ -36,7 +37,7 @@ class Changes:
 
     @classmethod
     def of(cls, capture: Capture) -> Changes:
-        """Encode a capture. It raises pydantic's error for a value that JSON cannot hold."""
+        """Encode a capture. It raises `Unstorable` for a value that JSON cannot hold."""
         return cls(
             state={name: cells.store(cell) for name, cell in capture.state.items()},
             items=tuple(capture.items),
@@ -65,7 +66,13 @@ class Changes:
             scope.note_received(Channel(name, Any, "queue", 1, False), Envelope(message_id, None))
 
 
+NO_CHANGES = Changes()
+
+
 def _sent(channel: Channel[Any], message: Envelope) -> Sent:
     value = message.value
-    json = value.text if isinstance(value, Encoded) else encode(value, channel.type)
+    try:
+        json = value.text if isinstance(value, Encoded) else round_trip(value, channel.type)[0]
+    except Unstorable as problem:
+        raise Unstorable(f"on the channel {channel.name!r}, {problem}") from None
     return Sent(channel.name, "value" if channel.mode == "value" else "queue", message.id, json)

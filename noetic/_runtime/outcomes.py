@@ -7,15 +7,17 @@ interpreter goes inside again, and finds the records there.
 from __future__ import annotations
 
 import builtins
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from noetic._runtime.changes import Changes
-from noetic._runtime.effects import Effect
+from noetic._runtime.changes import NO_CHANGES, Changes
+from noetic._runtime.effects import Effect, Halt
 from noetic._runtime.scope import Capture
+from noetic._runtime.storable import Unstorable, round_trip
 from noetic._values import errors
 from noetic._values.codec import adapter, decode
-from noetic._values.errors import NoeticError, RaceLost, RoundsExceeded, describe, located
+from noetic._values.errors import JournalError, NoeticError, RaceLost, RoundsExceeded, located
 from noetic._values.items import Item
 
 if TYPE_CHECKING:
@@ -26,10 +28,15 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Failure:
-    """An error as data. Only the library's classes and Python's own come back as themselves."""
+    """An error as data.
+
+    It comes back as `loaded_as` if this process has already loaded that class, and otherwise as
+    `type`: the nearest of the library's classes, or of Python's own. Nothing is imported.
+    """
 
     type: str
     message: str
+    loaded_as: str | None = None
     path: str | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
     cause: Failure | None = None
@@ -37,24 +44,34 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
+        nearest = _nearest(error, errors if isinstance(error, NoeticError) else builtins)
+        loaded_as = None if nearest is type(error) else _full_name(type(error))
         if not isinstance(error, NoeticError):
-            name = _nearest(error, builtins)
-            if name != type(error).__name__:
-                return cls(type=name, message=describe(error))
-            plain = all(isinstance(argument, _PLAIN) for argument in error.args)
+            # Only scalars: a client's error may hold its request, with the key in a header.
+            attributes: dict[str, Any] = {
+                name: value if isinstance(value, _PLAIN) else None
+                for name, value in vars(error).items()
+                if not name.startswith("_")
+            }
+            if all(isinstance(argument, _PLAIN) for argument in error.args):
+                attributes["args"] = error.args
             return cls(
-                type=name, message=str(error), attributes={"args": error.args} if plain else {}
+                type=nearest.__name__,
+                message=_scrubbed(str(error)),
+                loaded_as=loaded_as,
+                attributes=_scrubbed(attributes),
             )
         attributes = {
-            name: value if isinstance(value, _PLAIN) else None
+            name: _scrubbed(value)
             for name, value in vars(error).items()
             if name not in ("message", "path", "errors", "__notes__")
         }
         if isinstance(error, RoundsExceeded):
             attributes["items"] = adapter(tuple[Item, ...]).dump_python(error.items, mode="json")
         return cls(
-            type=f"noetic.{_nearest(error, errors)}",
-            message=error.message,
+            type=f"noetic.{nearest.__name__}",
+            message=_scrubbed(error.message),
+            loaded_as=loaded_as,
             path=error.path,
             attributes=attributes,
             cause=None if error.__cause__ is None else cls.of(error.__cause__),
@@ -63,11 +80,9 @@ class Failure:
 
     def restore(self) -> Exception:
         if not self.type.startswith("noetic."):
-            builtin = _error_class(builtins, self.type) or Exception
-            error = builtin.__new__(builtin) if not issubclass(builtin, _FUSSY) else Exception()
-            error.args = tuple(self.attributes.get("args", [self.message]))
-            return error
+            return self._restore_foreign()
         kind = _error_class(errors, self.type.removeprefix("noetic.")) or NoeticError
+        kind = _loaded(kind, self.loaded_as) or kind
         error = kind.__new__(kind, self.message)
         vars(error).update(self.attributes, message=self.message, path=self.path)
         if isinstance(error, RoundsExceeded):
@@ -76,6 +91,21 @@ class Failure:
             vars(error)["errors"] = tuple(failure.restore() for failure in self.errors)
         error.__cause__ = None if self.cause is None else self.cause.restore()
         return error
+
+    def _restore_foreign(self) -> Exception:
+        builtin = _error_class(builtins, self.type) or Exception
+        attributes = dict(self.attributes)
+        given = tuple(attributes.pop("args", [self.message]))
+        for kind in filter(None, (_loaded(builtin, self.loaded_as), builtin)):
+            for arguments in (given, (self.message,)):
+                # Some classes cannot be built, or shown, from what was kept.
+                with suppress(Exception):
+                    error = kind.__new__(kind, *arguments)
+                    error.args = arguments
+                    vars(error).update(attributes)
+                    if str(error) == self.message:
+                        return error
+        return Exception(self.message)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -119,10 +149,40 @@ class Attempt:
     def is_kept(self, effect: Effect[Any]) -> bool:
         return self.error is not None or effect.kind != "group"
 
+    def outcome(self, effect: Effect[Any], path: str) -> Outcome:
+        """Encode it, and make `value` what a replay will give. What cannot be stored halts."""
+        what = "What this step changed"
+        try:
+            changes = None
+            if self.capture is not None and (made := Changes.of(self.capture)) != NO_CHANGES:
+                changes = made
+            if self.error is not None:
+                return Outcome(failure=Failure.of(self.error), changes=changes)
+            what = "The output"
+            compact = effect.kind == "model"
+            json, self.value = round_trip(self.value, effect.result_type, compact=compact)
+        except Unstorable as problem:
+            raise unstorable(what, problem, path) from None
+        return Outcome(json=json, changes=changes)
+
+
+def unstorable(what: str, problem: object, path: str) -> Halt:
+    advice = "Declare its exact type, one that pydantic can store, or set durable=False."
+    return Halt(JournalError(f"{what} cannot be stored: {problem}. {advice}", path=path))
+
 
 _PLAIN = (str, int, float, bool, type(None))
-# These cannot be built, or shown, from a message alone.
-_FUSSY = (UnicodeError, BaseExceptionGroup, SyntaxError)
+
+
+def _scrubbed(value: object) -> Any:
+    """Keep what JSON can hold, and put `None` for the rest."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, list | tuple):
+        return [_scrubbed(each) for each in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {_scrubbed(key): _scrubbed(each) for key, each in value.items()}
+    return value if isinstance(value, _PLAIN) else None
 
 
 def _error_class(module: object, name: str) -> type[Exception] | None:
@@ -130,6 +190,19 @@ def _error_class(module: object, name: str) -> type[Exception] | None:
     return found if isinstance(found, type) and issubclass(found, Exception) else None
 
 
-def _nearest(error: BaseException, module: object) -> str:
-    known = (kind for kind in type(error).__mro__ if vars(module).get(kind.__name__) is kind)
-    return str(next(known).__name__)
+def _nearest(error: BaseException, module: object) -> type:
+    bases: tuple[type, ...] = type(error).__mro__
+    return next(kind for kind in bases if vars(module).get(kind.__name__) is kind)
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _loaded(base: type[Exception], name: str | None) -> type[Exception] | None:
+    pending = [] if name is None else [base]
+    while pending:
+        if _full_name(kind := pending.pop()) == name:
+            return kind
+        pending += kind.__subclasses__()
+    return None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import inspect
 import json
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
 
 import anyio
 
@@ -13,13 +14,15 @@ from noetic._runtime.effects import Effect, Suspended
 from noetic._runtime.frame import Frame
 from noetic._steps.functions import is_async
 from noetic._values.codec import JsonObject, adapter, explain, jsonable, type_name
-from noetic._values.errors import InvalidAnswer
-from noetic._values.pauses import PauseRequest
+from noetic._values.errors import InvalidAnswer, StepError
+from noetic._values.pauses import Finished, PauseKind, PauseRequest
+
+T = TypeVar("T")
 
 
 async def pause(
     parent: Frame,
-    kind: Literal["question", "approval"],
+    kind: PauseKind,
     prompt: str,
     answer_type: object,
     details: JsonObject,
@@ -28,7 +31,7 @@ async def pause(
     frame = parent.beneath(f"@{kind}")
     frame.durable = True  # A person is never asked twice.
     request = PauseRequest(
-        id=hashlib.sha256(ascii(frame.path).encode()).hexdigest()[:12],
+        id=request_id(frame.path),
         kind=kind,
         path=frame.path,
         prompt=prompt,
@@ -37,6 +40,34 @@ async def pause(
     )
     effect = Effect("pause", _answer, answer_type, request, PauseRequest, answer_type)
     return await frame.scope.run.effects.perform(effect, frame)
+
+
+def request_id(path: str) -> str:
+    return hashlib.sha256(ascii(path).encode()).hexdigest()[:12]
+
+
+async def after_interruption(effect: Effect[T], frame: Frame, starts: int) -> Effect[T]:
+    """Ask what became of an `at_most_once` effect that has started `starts` times, to no end.
+
+    Gives the effect itself to try again, or one that only gives the outcome that was reported.
+    """
+    parent = frame.within(frame.scope)
+    parent.counts = {"@interrupted": starts - 1}
+    prompt = (
+        f"{frame.path} runs at most once. It started, and no result was recorded. What happened? "
+        'Answer "retry" to run it again, "fail" to fail it, or {"output": ...} if it finished.'
+    )
+    finished: Any = Finished
+    answer_type = Literal["retry", "fail"] | finished[effect.result_type]
+    details = {"idempotency_key": frame.idempotency_key}
+    answer = await pause(parent, "interrupted", prompt, answer_type, details)
+    return effect if answer == "retry" else replace(effect, action=_reported, target=answer)
+
+
+async def _reported(answer: object, request: object, frame: Frame) -> Any:
+    if isinstance(answer, Finished):
+        return answer.output
+    raise StepError("It was interrupted, and was reported to have failed.")
 
 
 def validate_answer(answer: object, answer_type: object, request: PauseRequest) -> Any:

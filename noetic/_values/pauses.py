@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 from noetic._values.codec import JsonObject
+
+T = TypeVar("T")
+PauseKind: TypeAlias = Literal["question", "approval", "interrupted"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,15 +17,18 @@ class PauseRequest:
     Attributes:
         id: The key of its answer in `resume(answers=...)`. It is the same on every resume.
         kind: `question` comes from `ask`. `approval` comes before a tool call: `True` allows it,
-            `False` denies it, and a `Guidance` denies it and tells the model why.
+            `False` denies it, and a `Guidance` denies it and tells the model why. `interrupted`
+            asks what became of an `at_most_once` step or tool that started and has no result:
+            `"retry"` runs it again, `"fail"` fails it, and `Finished(output)` gives its output.
         path: Where the run waits.
         prompt: The text to show.
         schema: The JSON Schema of the answer.
         details: For an approval, `tool` and its validated `arguments`. For a question, `input`.
+            For an interruption, the step's `idempotency_key`.
     """
 
     id: str
-    kind: Literal["question", "approval"]
+    kind: PauseKind
     path: str
     prompt: str
     schema: JsonObject = field(repr=False)
@@ -34,6 +40,13 @@ class Guidance:
     """Do not go ahead, and tell the model this."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Finished(Generic[T]):
+    """The interrupted step did its work, and this is its output."""
+
+    output: T
 
 
 # Plain (it runs in a worker thread) or async. `None` leaves the request unanswered.

@@ -1,0 +1,105 @@
+"""Encoding a value only if it will come back as it is."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from noetic._values.codec import adapter, explain, type_name
+from noetic._values.question_sets import Questions
+
+_SCALARS = (str, int, bool, type(None))
+_NOT_DATA = ("callable", "generator", "is-instance", "is-subclass")
+
+
+class Unstorable(ValueError):
+    """The message says why, as a clause."""
+
+
+def round_trip(value: Any, declared: object, *, compact: bool = False) -> tuple[str, Any]:
+    """Give the value's JSON, and the value as a replay will give it.
+
+    The two values differ only where the declared type asks for it, as with an `int` declared
+    `float`. `compact` leaves out fields that have their defaults.
+    """
+    from pydantic import ValidationError
+
+    try:
+        codec = adapter(declared)
+        data = codec.dump_json(
+            value, warnings="error", round_trip=True, by_alias=True, exclude_defaults=compact
+        )
+        if type(value) is declared and declared in _SCALARS:
+            return data.decode(), value
+        restored = codec.validate_json(data)
+        if (change := _difference(value, restored, widen=False)) is None:
+            return data.decode(), value
+        # Under `Any` nothing was declared, so nothing may be widened.
+        widen = "'type': 'any'" not in repr(codec.core_schema)
+        if widen and _difference(value, restored, widen=True) is None:
+            return data.decode(), restored
+    except ValidationError as error:
+        change = f"its JSON does not read back as {type_name(declared)} ({explain(error)})"
+    except Exception:  # Pydantic's own message would show the value.
+        change = f"JSON cannot hold this {type(value).__name__} as {type_name(declared)}"
+    raise Unstorable(change)
+
+
+def is_storable_type(declared: object) -> bool:
+    """Whether a value of this type could be stored. It may still turn out not to be."""
+    from pydantic import PydanticUserError
+
+    try:
+        return adapter(declared).core_schema["type"] not in _NOT_DATA
+    except PydanticUserError as error:
+        return error.code != "schema-for-unknown-type"
+
+
+def fields_of(value: object) -> dict[str, Any] | None:
+    """Give the data in a dataclass, a pydantic model or a set of answers."""
+    if isinstance(value, type):
+        return None
+    if dataclasses.is_dataclass(value):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
+    if isinstance(value, Questions):
+        return vars(value)
+    model: Any = value
+    return dict(iter(model)) if hasattr(type(value), "__pydantic_fields__") else None
+
+
+def _difference(given: Any, restored: Any, *, widen: bool) -> str | None:
+    kind = type(given)
+    if kind is not type(restored) and not (widen and _widens(given, restored)):
+        return f"a {kind.__name__} would come back as a {type(restored).__name__}"
+    changed = f"a {kind.__name__} would come back changed"
+    if kind in _SCALARS:
+        return None if given == restored else changed
+    if isinstance(given, dict):
+        given, restored = [*given, *given.values()], [*restored, *restored.values()]
+    elif isinstance(given, set | frozenset) and given == restored:
+        twins = {member: member for member in restored}
+        given, restored = list(given), [twins[member] for member in given]
+    elif (fields := fields_of(given)) is not None:
+        private = getattr(given, "__pydantic_private__", None)
+        if private != getattr(restored, "__pydantic_private__", None):
+            return changed
+        others = fields_of(restored) or {}
+        given, restored = list(fields.values()), [others.get(name) for name in fields]
+    elif not isinstance(given, list | tuple):
+        is_nan = given != given and restored != restored
+        return None if is_nan or given == restored else changed
+    if len(given) != len(restored):
+        return changed
+    for one, other in zip(given, restored, strict=True):
+        if change := _difference(one, other, widen=widen):
+            return change
+    return None
+
+
+def _widens(given: object, restored: object) -> bool:
+    kind = type(restored)
+    if kind is float:
+        return isinstance(given, int | float)
+    if kind is list:
+        return isinstance(given, list | tuple)
+    return kind in (str, int, dict, tuple, set) and isinstance(given, kind)
