@@ -124,7 +124,7 @@ class ChatDecider:
     async def _ask(
         self, forms: Sequence[Form], params: ModelParams, call: ModelCall
     ) -> list[ChatReply | ModelError]:
-        plain = ModelCall(resources=call.resources)
+        plain = replace(call, on_delta=None)
 
         async def complete(form: Form) -> ChatReply:
             # Samples with one seed would all be the same.

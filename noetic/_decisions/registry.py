@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from noetic._decisions.chat_decider import ChatDecider
+from noetic._decisions.openai_decisions import OpenAIDecisions
+from noetic._decisions.system_one import SystemOne
 from noetic._models import registry
 from noetic._models.prices import price_of
 from noetic._values.chat import ChatModel, EmbeddingModel
@@ -16,7 +18,17 @@ if TYPE_CHECKING:
 
 
 def decision_model(model: str | ChatModel) -> DecisionModel:
-    return _local(model) if isinstance(model, str) and _is_local(model) else ChatDecider(model)
+    match model.split(":", 1) if isinstance(model, str) else None:
+        case ["local", *_]:
+            return _local(str(model))
+        case ["typesafe", name]:
+            return SystemOne(name)
+        case ["systemone", rest]:
+            provider, name = registry.split_name(rest)
+            return SystemOne(name) if provider == "typesafe" else SystemOne(name, provider=provider)
+        case ["openai-decisions", name]:
+            return OpenAIDecisions(name)
+    return ChatDecider(model)
 
 
 def embedding_model(name: str) -> EmbeddingModel:

@@ -84,9 +84,7 @@ async def _within_budget(target: DecisionTarget, subject: Subject, frame: Frame)
     model = frame.scope.run.models.decider(target.model)
     most = most_usage(model, _request(target.step, subject))
     can_shrink = getattr(model, "can_shrink", False)
-    claim = budgets.Claim(
-        target.model, most.calls, most.input_tokens, most.output_tokens, can_shrink
-    )
+    claim = budgets.Claim(model, most.calls, most.input_tokens, most.output_tokens, can_shrink)
     async with budgets.reserved(frame, claim) as granted:
         is_capped = budgets.limits_tokens(frame.scope.ledger)
         share = granted / (most.output_tokens or 1) if is_capped else None

@@ -1,0 +1,134 @@
+"""The listener that turns events into spans."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar, Token
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from noetic._otel import attributes
+from noetic._otel.attributes import Attributes
+from noetic._values import events
+from noetic._values.errors import StepError, describe
+from noetic._values.extras import needs_extra
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.trace import Span, TracerProvider
+
+_STARTED_BY: dict[type[events.Event], type[events.Event]] = {
+    events.RunEnded: events.RunStarted,
+    events.StepCompleted: events.StepStarted,
+    events.StepFailed: events.StepStarted,
+    events.StepInterrupted: events.StepStarted,
+    events.ModelCallEnded: events.ModelCallStarted,
+    events.ToolCallEnded: events.ToolCallStarted,
+    events.Decided: events.StepStarted,
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Open:
+    key: tuple[object, ...]
+    span: Span
+    token: Token[Context]
+    outer: _Open | None
+    # All of the run's spans that have not ended.
+    unended: dict[int, Span]
+
+
+# A listener is called in the step's own task, and a parallel path starts with a copy of its
+# parent's variables. So this is always the innermost span of the path that an event comes from.
+_innermost: ContextVar[_Open | None] = ContextVar("noetic.otel", default=None)
+
+
+class Tracing:
+    """A listener that opens a span for each run, step, model call and tool call.
+
+    Give it to `AgentHarness(listeners=[Tracing()])`. Each span is the current one while its work
+    goes on, so spans that your own code opens nest beneath it.
+
+    Args:
+        content: Also record inputs, outputs, messages, tool arguments and the text of errors.
+        tracer_provider: Where the spans go. By default, to OpenTelemetry's global provider.
+    """
+
+    def __init__(
+        self, *, content: bool = False, tracer_provider: TracerProvider | None = None
+    ) -> None:
+        with needs_extra("otel"):
+            from opentelemetry import context, trace
+
+        self._context, self._trace = context, trace
+        self._tracer = trace.get_tracer("noetic", tracer_provider=tracer_provider)
+        self._content = content
+
+    def __call__(self, event: events.Event) -> None:
+        """Hear an event."""
+        if started_by := _STARTED_BY.get(type(event)):
+            key = (self, started_by, event.run_id, event.path)
+            opened = _innermost.get()
+            while opened is not None and opened.key != key:
+                opened = opened.outer
+            if opened is None:  # The step's `emit` held back its start.
+                return
+            if isinstance(event, events.Decided):
+                self._set(opened.span, event, attributes.decision(event))
+            else:
+                self._end(opened, event)
+        elif isinstance(event, events.Retrying):
+            self._trace.get_current_span().add_event(
+                "noetic.retry",
+                {"noetic.attempt": event.attempt, "error.type": _error_type(event.error)},
+            )
+        elif isinstance(event, events.Replayed):
+            self._trace.get_current_span().add_event(
+                "noetic.replayed", {"noetic.path": event.path, "noetic.effect": event.kind}
+            )
+        elif opening := attributes.opening(event):
+            self._start(event, *opening)
+
+    def _start(self, event: events.Event, name: str, found: Attributes) -> None:
+        trace, outer = self._trace, _innermost.get()
+        is_call = isinstance(event, events.ModelCallStarted)
+        found |= {"noetic.run.id": event.run_id, "noetic.path": event.path or None}
+        span = self._tracer.start_span(
+            name,
+            kind=trace.SpanKind.CLIENT if is_call else trace.SpanKind.INTERNAL,
+            attributes={key: value for key, value in found.items() if value is not None},
+        )
+        unended = {} if outer is None or isinstance(event, events.RunStarted) else outer.unended
+        unended[id(span)] = span
+        token = self._context.attach(trace.set_span_in_context(span))
+        key = (self, type(event), event.run_id, event.path)
+        _innermost.set(_Open(key, span, token, outer, unended))
+        self._set(span, event, {})
+
+    def _end(self, opened: _Open, event: events.Event) -> None:
+        span = opened.span
+        try:
+            self._set(span, event, attributes.closing(event))
+            error = getattr(event, "error", None)
+            # A cancellation or a pause is not a failure.
+            if isinstance(error, Exception) and getattr(event, "status", "failed") == "failed":
+                span.set_attribute("error.type", _error_type(error))
+                told = describe(error) if self._content else None
+                span.set_status(self._trace.StatusCode.ERROR, told)
+        finally:
+            _innermost.set(opened.outer)
+            self._context.detach(opened.token)
+            # At the run's end, that includes spans whose end a step's `emit` held back.
+            is_last = isinstance(event, events.RunEnded)
+            for key in reversed([*opened.unended] if is_last else [id(span)]):
+                if (ending := opened.unended.pop(key, None)) is not None:
+                    ending.end()
+
+    def _set(self, span: Span, event: events.Event, found: Attributes) -> None:
+        if span.is_recording():
+            found |= attributes.content(event) if self._content else {}
+            span.set_attributes({key: value for key, value in found.items() if value is not None})
+
+
+def _error_type(error: BaseException) -> str:
+    cause = error.__cause__ if isinstance(error, StepError) else None
+    return type(cause or error).__name__

@@ -1,0 +1,6 @@
+"""An MCP server's tools as your own, and your steps as an MCP server. It needs the `mcp` extra."""
+
+from noetic._mcp.client import mcp_tools
+from noetic._mcp.server import mcp_server, serve_stdio
+
+__all__ = ["mcp_server", "mcp_tools", "serve_stdio"]
