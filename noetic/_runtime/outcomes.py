@@ -191,8 +191,9 @@ def _error_class(module: object, name: str) -> type[Exception] | None:
 
 
 def _nearest(error: BaseException, module: object) -> type:
-    bases: tuple[type, ...] = type(error).__mro__
-    return next(kind for kind in bases if vars(module).get(kind.__name__) is kind)
+    known = (kind for kind in type(error).__mro__ if vars(module).get(kind.__name__) is kind)
+    nearest: type = next(known)
+    return nearest
 
 
 def _full_name(kind: type) -> str:

@@ -1,0 +1,85 @@
+"""What every journal can do, given the four methods of the protocol."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from noetic._journal import format
+from noetic._journal.answers import check_ids, fitted, open_requests, stored_answers
+from noetic._journal.book import Book, opened, read_header
+from noetic._journal.conversations import hand_on
+from noetic._journal.forking import kept_by_fork
+from noetic._journal.format import Header, dump
+from noetic._journal.inspection import RunDetails, RunInfo, details_of, summary_of
+from noetic._values.errors import JournalError
+from noetic._values.journal import Journal
+
+
+class BaseJournal(Journal):
+    """Lists, inspects, answers, forks and deletes runs. For a store of your own, subclass it and
+    write the methods of `Journal`.
+
+    Each method raises `JournalError` for a run that does not exist, and those that write raise it
+    for a run that is going.
+    """
+
+    async def runs(self) -> list[RunInfo]:
+        """Give every run, the newest first."""
+        found = []
+        for run_id, text in (await self.find(format.HEADER)).items():
+            header = read_header(run_id, text)
+            is_claimed = header.status == "running" and await self.is_claimed(run_id)
+            found.append(RunInfo(**summary_of(run_id, header, is_claimed)))
+        return sorted(found, key=lambda run: (run.created, run.id), reverse=True)
+
+    async def inspect(self, run_id: str, /) -> RunDetails:
+        """Give a run's tree of records, and its requests. The run may be going."""
+        return details_of(await Book.of(self, run_id), await self.is_claimed(run_id))
+
+    async def answer(self, run_id: str, request_id: str, answer: object, /) -> None:
+        """Store the answer to one request, for the next resume. It needs the `cli` extra.
+
+        The answer is checked against the request's JSON Schema now, and against its Python type
+        when the run resumes. Until then, a later answer replaces it.
+
+        Raises:
+            InvalidAnswer: It does not fit, or the run has no such request.
+        """
+        async with opened(self, run_id) as book:
+            book.require()
+            check_ids(book, {request_id: answer})
+            if (request := open_requests(book).get(request_id)) is not None:
+                answers = {**stored_answers(book), request_id: fitted(answer, request)}
+                await book.write({format.ANSWERS: dump(answers)})
+
+    async def fork(
+        self, run_id: str, /, *, at: str | None = None, new_id: str | None = None
+    ) -> str:
+        """Copy a run under a new id, and give that id. Resuming the copy does what it lacks.
+
+        Args:
+            run_id: The run to copy, which is not changed.
+            at: A step's path or id. The copy leaves out that step and what followed it.
+            new_id: The copy's id. By default it is made up.
+        """
+        source = await Book.of(self, run_id)
+        now = round(time.time(), 3)
+        step = source.header.step
+        header = Header(
+            version=format.VERSION, status="running", step=step, created=now, updated=now
+        )
+        entries = {key: source.text(key) for key in kept_by_fork(source, at)}
+        new_id = new_id or os.urandom(12).hex()
+        async with opened(self, new_id) as book:
+            if book.entries:
+                raise JournalError(f"There is already a run {new_id!r}. Give the fork another id.")
+            await book.write({**entries, format.HEADER: dump(header)})
+        return new_id
+
+    async def delete(self, run_id: str, /) -> None:
+        """Remove a run. Later runs that carry on its conversation keep those turns."""
+        async with opened(self, run_id) as book:
+            book.require()
+            await hand_on(self, book)
+            await book.erase()
