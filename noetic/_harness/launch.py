@@ -17,16 +17,21 @@ from noetic._runtime.effects import DirectEffects, Halt, Suspended
 from noetic._runtime.emitter import LISTENER_BACKLOG, Emitter, EventQueue
 from noetic._runtime.frame import Frame
 from noetic._runtime.interpreter import execute
+from noetic._runtime.layers import run_layered
 from noetic._runtime.ledger import Ledger
 from noetic._runtime.limits import Abort, within
 from noetic._runtime.run import Run
 from noetic._runtime.scope import Scope
 from noetic._steps.base import AnyStep
+from noetic._steps.layer import Layer
+from noetic._steps.projection import Projection
 from noetic._values import events
 from noetic._values.errors import JournalError, NoeticError, RunPaused
 from noetic._values.events import Event
+from noetic._values.items import Item
 from noetic._values.journal import Journal
 from noetic._values.pauses import PauseHandler
+from noetic._values.store import Store
 from noetic._values.usage import Budget
 
 # How long a run that has ended waits for its async listeners to catch up.
@@ -44,6 +49,9 @@ class Settings:
     async_listeners: Sequence[Callable[[Event], Awaitable[object]]]
     on_pause: PauseHandler | None
     max_depth: int
+    layers: tuple[Layer, ...] = ()
+    projection: Projection | None = None
+    store: Store | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -63,6 +71,10 @@ class Launch:
     # The scope of the step that detached this run.
     parent: Scope | None = None
     abort: Abort = field(default_factory=Abort)
+    # For a turn of a chat: the messages that come between rounds, and whether to stream replies.
+    inbox: Callable[[], list[Item]] | None = None
+    is_watched: bool = False
+    previewed: AnyStep | None = None
 
     def register(self) -> None:
         if self.run_id in self.home.runs:
@@ -134,7 +146,7 @@ class Launch:
         try:
             with outer.guard(None), self.abort.guard(None):
                 return await within(
-                    lambda: execute(self.step, value, frame), self.timeout, self.budget, None
+                    lambda: self._execute(value, frame), self.timeout, self.budget, None
                 )
         except BaseExceptionGroup as group:  # From a task group in the user's own code.
             signals = _leaves(group)
@@ -143,6 +155,11 @@ class Launch:
         halts = [leaf for leaf in signals if isinstance(leaf, Halt)]
         requests = [r for leaf in signals if isinstance(leaf, Suspended) for r in leaf.requests]
         raise halts[0] if halts else Suspended(requests)
+
+    def _execute(self, value: object, frame: Frame) -> Awaitable[Any]:
+        if layers := self.settings.layers:
+            return run_layered(layers, self.step, value, frame)
+        return execute(self.step, value, frame)
 
     def _root_frame(self, emitter: Emitter) -> Frame:
         settings, root, parent = self.settings, self.root, self.parent
@@ -159,10 +176,15 @@ class Launch:
             thread_id=root.thread_id,
             resource_id=root.resource_id,
             on_pause=settings.on_pause,
+            projection=settings.projection,
+            store=settings.store,
+            previewed=self.previewed,
             answers=dict(self.answers or {}),
         )
         ledger = Ledger(parent.ledger if parent else None, self.budget)
         scope = Scope(run, root.start(self.run_id), root.context, ledger, self.abort)
+        scope.branch.inbox = self.inbox
+        emitter.streaming |= self.is_watched
         return Frame(scope, "", 0, self.step)
 
     def _paused(self, signal: Suspended, frame: Frame) -> NoeticError:

@@ -1,18 +1,289 @@
 """Conversations that go on from turn to turn."""
 
-from typing import TypedDict, Unpack
+from __future__ import annotations
 
-from noetic._harness.launch import Settings
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack
+
+import anyio
+
+from noetic._harness.home import Home
+from noetic._harness.launch import Launch, Settings
+from noetic._harness.root import RootContext
+from noetic._harness.turns import Delivery, Letter, Mailbox, Turn
+from noetic._layers.memory_store import MemoryStore
+from noetic._runtime.limits import Abort
+from noetic._runtime.prompts import as_items
+from noetic._runtime.views import Preview, Previewed
+from noetic._steps.base import AnyStep, Steps, as_step
+from noetic._steps.context import Context
+from noetic._steps.functions import is_async
+from noetic._steps.layer import Layer, as_layers
+from noetic._steps.model import CallModel
+from noetic._steps.nesting import Nesting
+from noetic._steps.projection import Projection
+from noetic._values import bounds
+from noetic._values.codec import decode, encode
+from noetic._values.errors import Aborted, ConfigError, StoreError
+from noetic._values.events import Event
+from noetic._values.items import Item, assistant_text
+from noetic._values.store import Store, store_key
+
+_DELIVERIES = ("next-turn", "between-rounds", "interrupt")
 
 
 class ContextOptions(TypedDict, total=False):
-    """The harness's options for layers and threads."""
+    """The harness's options for layers and chats.
+
+    Attributes:
+        layers: The context layers of every run.
+        projection: A bound on the tokens of a request, for model steps that have none.
+        store: Keeps chats and layers' state. By default they last as long as the harness.
+        agent_graph: The steps that `execute` runs for each turn of a chat.
+        delivery: How `execute` delivers a message by default. At first, `next-turn`.
+    """
+
+    layers: Iterable[Layer]
+    projection: Projection | None
+    store: Store | None
+    agent_graph: Steps | None
+    delivery: Delivery
 
 
-class Threads:
+class Threads(ABC):
     """The part of the harness that serves chats."""
 
     _settings: Settings
 
+    async def execute(
+        self,
+        message: object,
+        *,
+        thread_id: str,
+        resource_id: str | None = None,
+        context: object = None,
+        delivery: Delivery | None = None,
+        listener: Callable[[Event], object] | None = None,
+    ) -> Turn:
+        """Run `agent_graph` on a message, after the chat's history, and give the turn.
+
+        A chat runs one turn at a time. Texts that wait together become one input. A turn that
+        fails leaves the history as it was; one that is interrupted keeps what it had logged.
+
+        Args:
+            message: The input, usually a text.
+            thread_id: The chat. Each `resource_id` has chats of its own.
+            resource_id: The user, or other owner.
+            context: What steps read as `ctx.context`.
+            delivery: If a turn is going, wait for the `next-turn`, join it `between-rounds` of
+                its model, or `interrupt` it and go first.
+            listener: A plain function that hears the turn's events, with replies streamed.
+
+        Raises:
+            Aborted: The turn was interrupted.
+            RunPaused: It waits for answers. Give them to `resume_turn`.
+        """
+        delivery = self._delivery if delivery is None else delivery
+        bounds.one_of(delivery, "delivery", *_DELIVERIES)
+        letter = Letter(message=message, context=context, delivery=delivery, listener=listener)
+        return await self._deliver(letter, thread_id, resource_id)
+
+    async def resume_turn(
+        self,
+        thread_id: str,
+        *,
+        resource_id: str | None = None,
+        context: object = None,
+        answers: Mapping[str, object] | None = None,
+        listener: Callable[[Event], object] | None = None,
+    ) -> Turn:
+        """Carry on, from the journal, a chat's last turn that paused, failed or was killed."""
+        letter = Letter(
+            answers=dict(answers or {}), context=context, delivery="next-turn", listener=listener
+        )
+        return await self._deliver(letter, thread_id, resource_id)
+
+    def abort_turn(self, thread_id: str, *, resource_id: str | None = None) -> None:
+        """Interrupt the chat's turn, if one is going. Messages that wait still get theirs."""
+        mailbox = self._mailboxes.get((Home.of(self), _chat_key(thread_id, resource_id)))
+        if mailbox is not None and mailbox.abort is not None:
+            mailbox.abort.trigger("the turn was aborted")
+
+    async def history(self, thread_id: str, *, resource_id: str | None = None) -> Sequence[Item]:
+        """Give a chat's stored conversation."""
+        entries = await self._store.entries(_chat_key(thread_id, resource_id))
+        try:
+            return tuple(decode(entry, Item) for entry in entries)
+        except ValueError as error:
+            raise StoreError(f"The stored chat {thread_id!r} has an unreadable item.") from error
+
+    async def preview(
+        self, step: AnyStep, input: object, ctx: Context[Any] | None = None
+    ) -> Preview:
+        """Give what a model step would first send, section by section, and do not send it.
+
+        Layers start and recall as in a run, and a projection may have a summary written. Nothing
+        is saved, and `ctx` is not changed. To preview a chat, make `ctx` with its ids and history.
+
+        Args:
+            step: A `call_model`, which may be inside `with_context` or `spawn`.
+            input: The step's input.
+            ctx: The context to start from.
+        """
+        launch = self._launch(step, input, ctx)
+        inner = launch.step
+        while isinstance(inner, Nesting):
+            inner = inner.child
+        if not isinstance(inner, CallModel):
+            raise ConfigError(
+                f"preview got {inner!r}, which it could only look past by running it.",
+                code="NOT_A_MODEL_STEP",
+                hint="Give a call_model step.",
+            )
+        given, launch.previewed = launch.root, inner
+        launch.root = RootContext(
+            given.context, given.params, (), given.thread_id, given.resource_id
+        )
+        launch.root.branch = given.branch.fork()
+        launch.settings = replace(self._settings, journal=None, listeners=(), async_listeners=())
+        launch.register()
+        try:
+            await launch.go()
+        except Previewed as ending:
+            return ending.preview
+        raise AssertionError("a previewed step never returns")
+
+    @abstractmethod
+    def _launch(
+        self, steps: Steps, input: object, ctx: Context[Any] | None, *, run_id: str | None = None
+    ) -> Launch: ...
+
     def _set_up_context(self, **options: Unpack[ContextOptions]) -> None:
         """Called once `_settings` is set."""
+        if unknown := options.keys() - ContextOptions.__optional_keys__:
+            raise ConfigError(
+                f"The harness got unknown options: {', '.join(sorted(unknown))}.",
+                code="UNKNOWN_OPTION",
+            )
+        graph, store, projection = (
+            options.get("agent_graph"),
+            options.get("store"),
+            options.get("projection"),
+        )
+        for name, given, kind in (("store", store, Store), ("projection", projection, Projection)):
+            if given is not None and not isinstance(given, kind):
+                raise ConfigError(
+                    f"The harness's {name} is a {type(given).__name__}.",
+                    code="INVALID_OPTION",
+                    hint=f"Give a {kind.__name__} from noetic.layers.",
+                )
+        self._graph = None if graph is None else as_step(graph, "agent_graph")
+        self._store = MemoryStore() if store is None else store
+        self._delivery = options.get("delivery", "next-turn")
+        bounds.one_of(self._delivery, "delivery", *_DELIVERIES)
+        self._mailboxes: dict[tuple[Home, str], Mailbox] = {}
+        layers = as_layers(options.get("layers", ()))
+        self._settings = replace(
+            self._settings, layers=layers, projection=projection, store=self._store
+        )
+
+    async def _deliver(self, letter: Letter, thread_id: str, resource_id: str | None) -> Turn:
+        if self._graph is None:
+            raise ConfigError(
+                "This harness has no steps to run for a chat.",
+                code="NO_STEP_CONFIGURED",
+                hint="Give AgentHarness an agent_graph.",
+            )
+        if letter.listener is not None and is_async(letter.listener):
+            raise ConfigError(
+                "The listener of a turn is async.",
+                code="INVALID_OPTION",
+                hint="Give a plain function. An async one goes in the harness's listeners.",
+            )
+        place = (Home.of(self), _chat_key(thread_id, resource_id))
+        mailbox = self._mailboxes.setdefault(place, Mailbox())
+        mailbox.post(letter)
+        try:
+            await mailbox.wait(letter)
+            if letter.result is None:
+                abort = mailbox.start_turn()
+                try:
+                    letter.result = await self._turn(
+                        self._graph, mailbox, abort, thread_id, resource_id
+                    )
+                except Exception as error:
+                    letter.result = error
+                finally:
+                    mailbox.end_turn(letter.result)
+        finally:
+            mailbox.leave(letter)
+            if not mailbox.waiting and not mailbox.taken and self._mailboxes.get(place) is mailbox:
+                del self._mailboxes[place]
+        if isinstance(letter.result, Exception):
+            raise letter.result
+        return letter.result
+
+    async def _turn(
+        self,
+        graph: AnyStep,
+        mailbox: Mailbox,
+        abort: Abort,
+        thread_id: str,
+        resource_id: str | None,
+    ) -> Turn:
+        first, *others = mailbox.taken
+        texts = [str(letter.message) for letter in mailbox.taken] if others else []
+        message = "\n\n".join(texts) if others else first.message
+        key = _chat_key(thread_id, resource_id)
+        before = await self.history(thread_id, resource_id=resource_id)
+        root = RootContext(first.context, self._settings.params, before, thread_id, resource_id)
+        run_id = None if first.answers is None else await self._unfinished(key, len(before))
+        launch = self._launch(graph, message, root, run_id=run_id)
+        launch.answers, launch.abort = first.answers, abort
+        launch.inbox = mailbox.take_between_rounds
+        launch.is_watched = any(letter.listener for letter in mailbox.taken)
+        listeners = [*self._settings.listeners, mailbox.tell]
+        launch.settings = replace(self._settings, listeners=listeners)
+        if self._settings.journal is not None:
+            mark = json.dumps({"run_id": launch.run_id, "after": len(before)})
+            await self._store.swap(key, await self._store.load(key), mark)
+        launch.register()
+        try:
+            output = await launch.go()
+        except Aborted:
+            if abort.reason is not None:
+                await self._keep(key, root.items[len(before) :] or as_items(message))
+            raise
+        items = tuple(root.items[len(before) :])
+        await self._keep(key, items)
+        text = output if isinstance(output, str) else assistant_text(items)
+        return Turn(output=output, text=text, items=items, usage=root.usage, run_id=launch.run_id)
+
+    async def _keep(self, key: str, items: Sequence[Item]) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._store.append(key, [encode(item, Item) for item in items])
+
+    async def _unfinished(self, key: str, length: int) -> str:
+        """A turn is finished once its items are in the history, so one write settles both."""
+        mark = json.loads(await self._store.load(key) or "{}")
+        if self._settings.journal is None or mark.get("after") != length:
+            raise ConfigError(
+                "This chat has no unfinished turn in a journal.",
+                code="NO_TURN_TO_RESUME",
+                hint="Give the harness a journal and a store, or send a new message with execute.",
+            )
+        return str(mark["run_id"])
+
+
+def _chat_key(thread_id: str, resource_id: str | None) -> str:
+    for given in (thread_id,) if resource_id is None else (thread_id, resource_id):
+        if not isinstance(given, str) or not given.strip():
+            raise ConfigError(
+                f"A chat's thread_id or resource_id is {given!r}.",
+                code="EMPTY_NAME",
+                hint="Give text.",
+            )
+    return store_key("chat", resource_id, thread_id)

@@ -11,11 +11,13 @@ from noetic._runtime.effects import Effects
 from noetic._runtime.emitter import Emitter
 from noetic._steps.base import AnyStep
 from noetic._steps.decide import Decider
+from noetic._steps.projection import Projection
 from noetic._values.calls import Resources
 from noetic._values.chat import ChatModel, EmbeddingModel
 from noetic._values.deciding import DecisionModel, DecisionReply
 from noetic._values.errors import InvalidAnswer
 from noetic._values.pauses import PauseHandler
+from noetic._values.store import Store
 from noetic._values.usage import Usage
 
 if TYPE_CHECKING:
@@ -51,6 +53,10 @@ class Run:
     thread_id: str | None = None
     resource_id: str | None = None
     on_pause: PauseHandler | None = None
+    projection: Projection | None = None
+    store: Store | None = None
+    # The model step whose request ends the run, unsent.
+    previewed: AnyStep | None = None
     # Answers given to `resume`, by request id, and the errors of those that did not fit.
     answers: dict[str, object] = field(default_factory=dict)
     invalid_answers: list[InvalidAnswer] = field(default_factory=list)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from noetic._runtime.cells import Cell
 from noetic._runtime.channels import Envelope
 from noetic._runtime.ledger import Ledger
+from noetic._steps.layer import Layer
 from noetic._values.channels import Channel
 from noetic._values.items import Item
 from noetic._values.step_info import NO_STEP, StepInfo
@@ -27,6 +28,8 @@ class Branch:
     state: Mapping[str, Cell]
     last_step: StepInfo = NO_STEP
     shares_items: bool = False
+    # On a chat's own branch: takes the messages that came for the next model round.
+    inbox: Callable[[], list[Item]] | None = None
 
     def fork(self) -> Branch:
         self.shares_items = True
@@ -36,6 +39,13 @@ class Branch:
         if self.shares_items:
             self.items, self.shares_items = self.items.copy(), False
         self.items.append(item)
+
+
+class Mount(NamedTuple):
+    """A layer in force, and the branch that it was started on, which saves its state."""
+
+    layer: Layer
+    owner: Branch
 
 
 @dataclass(slots=True, eq=False)
@@ -62,10 +72,13 @@ class Scope:
     ledger: Ledger
     abort: Abort
     capture: Capture | None = None
+    layers: tuple[Mount, ...] = ()
 
     def on(self, branch: Branch) -> Scope:
         """Give a copy of this scope on that branch, to change as needed before it is used."""
-        return Scope(self.run, branch, self.context, self.ledger, self.abort, self.capture)
+        return Scope(
+            self.run, branch, self.context, self.ledger, self.abort, self.capture, self.layers
+        )
 
     def capturing(self) -> tuple[Scope, Capture]:
         scope = self.on(self.branch)

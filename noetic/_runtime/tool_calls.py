@@ -13,6 +13,8 @@ from noetic._runtime.attempts import attempt, in_thread
 from noetic._runtime.effects import Effect, Suspended
 from noetic._runtime.fanout import as_group
 from noetic._runtime.frame import Frame
+from noetic._runtime.guards import guidance_on
+from noetic._runtime.layers import run_child
 from noetic._runtime.pauses import pause
 from noetic._runtime.scope import Branch
 from noetic._steps.base import Step
@@ -58,6 +60,8 @@ def validated(tool: AnyTool, given: str | Mapping[str, object]) -> dict[str, Any
 
 async def check_allowed(tool: AnyTool, arguments: dict[str, Any], frame: Frame) -> None:
     """Raise `Denied` unless the call may go ahead. Anything that goes wrong denies it."""
+    if frame.scope.layers:
+        await _ask_guards(tool, arguments, frame)
     if tool.needs_approval is False:
         return
     run = frame.scope.run
@@ -78,6 +82,16 @@ async def check_allowed(tool: AnyTool, arguments: dict[str, Any], frame: Frame) 
     if verdict is not True:
         guidance = f" {verdict.text}" if isinstance(verdict, Guidance) else ""
         raise Denied(f"The call of {tool.name} was denied.{guidance}")
+
+
+async def _ask_guards(tool: AnyTool, arguments: dict[str, Any], frame: Frame) -> None:
+    from pydantic_core import to_jsonable_python
+
+    subject = f"The call of {tool.name}"
+    shown = to_jsonable_python(arguments, serialize_unknown=True)
+    guidance = await guidance_on(subject, "before_tool_call", frame, tool.name, shown)
+    if guidance is not None:
+        raise Denied(f"{subject} was not made. {guidance}")
 
 
 async def call_tool(target: ToolTarget, arguments: str | Mapping[str, object], frame: Frame) -> Any:
@@ -102,7 +116,7 @@ async def execute_tool(
             scope = frame.scope.on(Branch([], frame.scope.branch.state))
             inside = frame.beneath("@try")
             inside.scope = scope
-            return await scope.run.execute(tool.execute, keywords["input"], inside)
+            return await run_child(None, tool.execute, keywords["input"], inside, frame)
         if tool.is_async:
             return await _call(tool, keywords, frame)
         return await in_thread(lambda view: _call(tool, keywords, view), frame)

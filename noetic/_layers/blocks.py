@@ -1,0 +1,29 @@
+"""Text for a model, inside a tag and within a budget."""
+
+import re
+from collections.abc import Iterable
+
+
+def block(tag: str, text: str, budget: int) -> str | None:
+    """Cut the text to fit, and keep the closing tag, which nothing in the text can stand in for."""
+    shown = _escaped(tag, text)[: _room(tag, budget)]
+    return f"<{tag}>\n{shown}\n</{tag}>" if shown.strip() else None
+
+
+def lines_that_fit(tag: str, lines: Iterable[str], budget: int) -> list[str]:
+    """Give whole lines, each made one line, from those given best first."""
+    room, kept = _room(tag, budget) + 1, []
+    for given in lines:
+        line = _escaped(tag, " ".join(given.split()))
+        if len(line) < room:
+            kept.append(line)
+            room -= len(line) + 1
+    return kept
+
+
+def _room(tag: str, budget: int) -> int:
+    return max(0, 4 * budget - len(f"<{tag}>\n\n</{tag}>"))
+
+
+def _escaped(tag: str, text: str) -> str:
+    return re.sub(rf"<(?=\s*/\s*{re.escape(tag)})", "&lt;", text, flags=re.IGNORECASE)

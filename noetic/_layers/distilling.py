@@ -1,0 +1,124 @@
+"""What observations and facts share: buffering the conversation, and distilling it to notes."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, Unpack
+
+from noetic._layers.marks import mark
+from noetic._steps.base import AnyStep, Step
+from noetic._steps.code import run_code
+from noetic._steps.context import Context
+from noetic._steps.layer import Layer, LayerOptions
+from noetic._steps.nesting import spawn
+from noetic._values import bounds
+from noetic._values.errors import RunError, StepError
+from noetic._values.items import Item, Message, ToolResult, estimate_tokens
+from noetic._values.state import State
+
+Distiller: TypeAlias = (
+    Step[Any, list[str], list[str]] | Callable[[list[str]], list[str] | Awaitable[list[str]]]
+)
+
+_MOST_REMEMBERED_IDS = 200
+_CHILD_SECONDS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A text, and when it was noted, in seconds since 1970."""
+
+    text: str
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Notebook:
+    """`notes`, oldest first, with the conversation that is not distilled yet."""
+
+    notes: tuple[Note, ...] = ()
+    pending: tuple[Passage, ...] = ()
+    # So that a merge with an older copy does not bring back what has been distilled.
+    distilled: tuple[str, ...] = ()
+
+
+class Distilling(Layer[Notebook]):
+    def __init__(
+        self,
+        distiller: Distiller | None,
+        buffer_threshold: int,
+        most: int,
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        options["timeouts"] = {"store": None, **options.get("timeouts", {})}
+        name = f"noetic.layer.{options['id']}"
+        super().__init__(State(name, Notebook, default=Notebook(), merge=self._merged), **options)
+        self._threshold = bounds.count(buffer_threshold, f"buffer_threshold of {self.id}", least=0)
+        self._most = bounds.count(most, f"The most notes of {self.id}")
+        self._distil = None if distiller is None else as_child(distiller, "distil")
+
+    async def add(self, ctx: Context[Any], /, *texts: str) -> None:
+        """Note the texts, at the present time. A text that is there already only moves up."""
+        now = await ctx.now()
+        notes = tuple(Note(text.strip(), now) for text in texts if text.strip())
+        self.write(ctx, self._merged(self.read(ctx), Notebook(notes)))
+
+    async def store(self, items: Sequence[Item], ctx: Context[Any]) -> None:
+        """Buffer the step's texts, and distil a full buffer. A failure leaves it for next time."""
+        if self._distil is None:
+            return
+        _, place = await mark(ctx)
+        heard = tuple(Passage(f"{place}.{n}", text) for n, text in enumerate(_texts(items)))
+        book = self._merged(self.read(ctx), Notebook(pending=heard))
+        self.write(ctx, book)
+        try:
+            await self._distil_if_full(ctx)
+        except RunError as error:
+            self.report("store", error, ctx)
+
+    async def _distil_if_full(self, ctx: Context[Any]) -> None:
+        assert self._distil is not None
+        book = self.read(ctx)
+        texts = [passage.text for passage in book.pending]
+        if not texts or estimate_tokens(*texts) < self._threshold:
+            return
+        notes = await ctx.run(self._distil, texts)
+        if not isinstance(notes, list | tuple) or not all(isinstance(n, str) for n in notes):
+            raise StepError(f"{self.id} needs a list of texts, and got {notes!r:.80}.")
+        done = (*book.distilled, *(passage.id for passage in book.pending))
+        self.write(ctx, replace(book, pending=(), distilled=done))
+        await self.add(ctx, *notes)
+
+    def _merged(self, left: Notebook, right: Notebook) -> Notebook:
+        latest: dict[str, Note] = {}
+        for note in sorted([*left.notes, *right.notes], key=lambda note: note.at):
+            latest.pop(note.text, None)
+            latest[note.text] = note
+        distilled = dict.fromkeys([*left.distilled, *right.distilled])
+        pending = dict.fromkeys(p for p in [*left.pending, *right.pending] if p.id not in distilled)
+        return Notebook(
+            tuple(latest.values())[-self._most :],
+            tuple(pending),
+            tuple(distilled)[-_MOST_REMEMBERED_IDS:],
+        )
+
+
+def as_child(work: AnyStep | Callable[[Any], object], name: str) -> AnyStep:
+    """Give a user's step or function as a step that sees no conversation and no layers."""
+    step = work if isinstance(work, Step) else run_code(work)
+    return spawn(step, id=name, timeout=_CHILD_SECONDS, layers=())
+
+
+def _texts(items: Iterable[Item]) -> Iterable[str]:
+    for item in items:
+        if isinstance(item, Message) and item.text:
+            yield f"{item.role}: {item.text}"
+        elif isinstance(item, ToolResult):
+            yield f"result of {item.name}: {item.text}"

@@ -1,0 +1,126 @@
+"""Long-term facts, with their times, recalled by search."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeAlias, Unpack
+
+from noetic._layers.blocks import block, lines_that_fit
+from noetic._layers.distilling import Distiller, Distilling, Note, as_child
+from noetic._steps.base import Step
+from noetic._steps.context import Context
+from noetic._steps.layer import LayerOptions
+from noetic._steps.tools import Tool, tool
+from noetic._values import bounds
+from noetic._values.codec import adapter
+
+
+@dataclass(frozen=True, slots=True)
+class FactQuery:
+    """What a search is given: the `text` to look for, among `facts`."""
+
+    text: str
+    facts: tuple[Note, ...]
+
+
+Search: TypeAlias = (
+    Step[Any, FactQuery, Sequence[Note]]
+    | Callable[[FactQuery], Sequence[Note] | Awaitable[Sequence[Note]]]
+)
+
+
+class Facts(Distilling):
+    """Shows the time, and the facts that best match the user's message. Kept for the user.
+
+    Facts come from `add`, from `extract`, or from a model that is given the layer's `tools`:
+    `remember` and `search_memory`.
+
+    Args:
+        extract: A step, or a function, from texts of the conversation to facts.
+        search: A step, or a function, that gives the facts for a query, best first. By default
+            they are ranked by the words that they share with it, rare words counting most.
+        k: The most facts that one search gives.
+        buffer_threshold: How many tokens of conversation to gather before `extract` is asked.
+        max_facts: How many facts to keep. The oldest give way.
+        show_time: Whether to show the present time.
+        **options: See `LayerOptions`.
+    """
+
+    def __init__(
+        self,
+        *,
+        extract: Distiller | None = None,
+        search: Search | None = None,
+        k: int = 5,
+        buffer_threshold: int = 2000,
+        max_facts: int = 200,
+        show_time: bool = True,
+        **options: Unpack[LayerOptions],
+    ) -> None:
+        options = {"id": "facts", "slot": 80, "scope": "resource", "budget": (0, 800), **options}
+        if search is not None:
+            options["timeouts"] = {"recall": None, **options.get("timeouts", {})}
+        super().__init__(extract, buffer_threshold, max_facts, **options)
+        self._k = bounds.count(k, f"k of {self.id}")
+        self._show_time = show_time
+        self._search = None if search is None else as_child(search, "search")
+        suffix = "" if self.id == "facts" else f"_{self.id}"
+        self.tools: Sequence[Tool[object, ..., Any]] = (
+            tool(self._remember, name=f"remember{suffix}"),
+            tool(self._search_memory, name=f"search_memory{suffix}"),
+        )
+
+    async def search(
+        self, ctx: Context[Any], query: str, /, *, as_of: float | None = None
+    ) -> Sequence[Note]:
+        """Give the best facts, of those noted by `as_of` (seconds since 1970). Any text is safe."""
+        known = tuple(f for f in self.read(ctx).notes if as_of is None or f.at <= as_of)
+        asked = FactQuery(query, known)
+        if self._search is None:
+            return _by_words(asked)[: self._k]
+        # A function with no annotations comes back from a journal as plain data.
+        found: list[Note] = adapter(list[Note]).validate_python(await ctx.run(self._search, asked))
+        return found[: self._k]
+
+    async def recall(self, query: str, budget: int, ctx: Context[Any]) -> str | None:
+        """Show the time and the facts."""
+        lines = [f"The time is {_stamp(await ctx.now())}."] if self._show_time else []
+        lines += map(_line, await self.search(ctx, query))
+        return block(self.id, "\n".join(lines_that_fit(self.id, lines, budget)), budget)
+
+    async def _remember(self, ctx: Context[Any], fact: str) -> str:
+        """Keep a fact for later conversations. Write it so that it stands alone."""
+        await self.add(ctx, fact)
+        return "Noted."
+
+    async def _search_memory(self, ctx: Context[Any], query: str) -> str:
+        """Search the facts kept from earlier conversations."""
+        return "\n".join(map(_line, await self.search(ctx, query))) or "No fact matches."
+
+
+def _by_words(query: FactQuery) -> list[Note]:
+    wanted = _words(query.text)
+    shared = {fact: wanted & _words(fact.text) for fact in reversed(query.facts)}
+    having = Counter(word for words in shared.values() for word in words)
+
+    def weight(fact: Note) -> float:
+        return math.fsum(math.log(1 + len(shared) / having[word]) for word in shared[fact])
+
+    return sorted((fact for fact in shared if shared[fact]), key=weight, reverse=True)
+
+
+def _words(text: str) -> set[str]:
+    """Scripts written with no spaces are matched by character, and a plural by its singular."""
+    words = re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", text.casefold())
+    return {word.removesuffix("s") if len(word) > 3 else word for word in words}
+
+
+def _line(fact: Note) -> str:
+    return f"- [{_stamp(fact.at)}] {fact.text}"
+
+
+def _stamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")

@@ -1,0 +1,34 @@
+"""The protocol of a store for layer state and chats."""
+
+import json
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Keeps a text, and apart from it a growing list of texts, under each key.
+
+    Each method is atomic, and raises `StoreError` when it fails.
+    """
+
+    async def load(self, key: str, /) -> str | None:
+        """Give the key's text, if it has one."""
+        ...
+
+    async def swap(self, key: str, expected: str | None, text: str | None, /) -> str | None:
+        """Set the text (`None` deletes it) if it is `expected` now. Give what it then is."""
+        ...
+
+    async def entries(self, key: str, /) -> Sequence[str]:
+        """Give the key's list, oldest first."""
+        ...
+
+    async def append(self, key: str, entries: Sequence[str], /) -> None:
+        """Add to the key's list."""
+        ...
+
+
+def store_key(*parts: str | None) -> str:
+    """JSON keeps the parts apart, whatever characters an id has."""
+    return json.dumps(parts)
