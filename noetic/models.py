@@ -1,6 +1,11 @@
 """Models, their wrappers, and the types for writing your own."""
 
+from noetic._decisions.chat_decider import ChatDecider
+from noetic._decisions.local import Local
+from noetic._decisions.openai_decisions import OpenAIDecisions
+from noetic._decisions.system_one import SystemOne
 from noetic._models.anthropic import Anthropic
+from noetic._models.config import model_from_config
 from noetic._models.embeddings import OllamaEmbeddings, OpenAIEmbeddings
 from noetic._models.hosted import ModelOptions
 from noetic._models.ollama import Ollama
@@ -8,6 +13,11 @@ from noetic._models.openai_chat import OpenAIChat
 from noetic._models.openai_responses import OpenAIResponses
 from noetic._models.prices import Price
 from noetic._models.providers import Provider, register_provider
+from noetic._models.wrappers.cached import Cached
+from noetic._models.wrappers.caches import Cache, MemoryCache, SQLiteCache
+from noetic._models.wrappers.fallback import Fallback
+from noetic._models.wrappers.limited import Limited, RateLimit
+from noetic._models.wrappers.retry import Retry
 from noetic._values.calls import Delta, ModelCall
 from noetic._values.chat import (
     ChatModel,
@@ -23,6 +33,9 @@ from noetic._values.deciding import DecisionModel, DecisionReply, DecisionReques
 
 __all__ = [
     "Anthropic",
+    "Cache",
+    "Cached",
+    "ChatDecider",
     "ChatModel",
     "ChatReply",
     "ChatRequest",
@@ -33,17 +46,27 @@ __all__ = [
     "Distribution",
     "EmbeddingModel",
     "Embeddings",
+    "Fallback",
+    "Limited",
+    "Local",
+    "MemoryCache",
     "ModelCall",
     "ModelOptions",
     "Ollama",
     "OllamaEmbeddings",
     "OpenAIChat",
+    "OpenAIDecisions",
     "OpenAIEmbeddings",
     "OpenAIResponses",
     "OutputSpec",
     "Price",
     "Provider",
+    "RateLimit",
+    "Retry",
+    "SQLiteCache",
+    "SystemOne",
     "TokenLogprobs",
     "ToolSpec",
+    "model_from_config",
     "register_provider",
 ]

@@ -91,6 +91,7 @@ class Anthropic(HostedChatModel):
     `base_url` has no `/v1`. `max_tokens` is 4096 unless it is set.
     """
 
+    gives_logprobs = False
     _default_provider = "anthropic"
     _path = "/v1/messages"
     _wire = "messages"

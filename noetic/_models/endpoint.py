@@ -22,6 +22,7 @@ from noetic._values.bounds import Duration
 from noetic._values.calls import ModelCall
 from noetic._values.codec import JsonObject
 from noetic._values.errors import ConfigError, ModelError
+from noetic._values.real_calls import check_real_call
 
 # Takes one event of a stream, and says whether it was the last.
 OnEvent: TypeAlias = Callable[[JsonObject], Awaitable[bool]]
@@ -65,6 +66,7 @@ class Endpoint:
         self, path: str, body: JsonObject, call: ModelCall, on_event: OnEvent | None = None
     ) -> JsonObject | None:
         """Make one attempt. Gives the reply, or `None` if it was streamed to `on_event`."""
+        check_real_call(self.name)
         request = self._request(path, body)
         host = call.resources.get(Pool).host(request.url)
         async with host.slots:

@@ -116,6 +116,11 @@ class HostedChatModel(HostedModel, ABC):
             provider_data=self._keep(others(call, "id", "type", "function", "index")),
         )
 
+    def _role(self, message: Message) -> str:
+        """Many chat templates know no developer, and take a system message only at the start."""
+        is_openai = self._provider.name in ("openai", "azure")
+        return "user" if message.role == "developer" and not is_openai else message.role
+
     def _served(self, body: JsonObject) -> str:
         return f"{self._provider.name}:{text(body.get('model')) or self._model}"
 

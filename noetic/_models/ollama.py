@@ -124,8 +124,7 @@ class Ollama(HostedChatModel):
             return {"role": "tool", "content": item.text, **call}
         assert isinstance(item, Message)
         images = [self._image(image) for image in item.images]
-        role = "system" if item.role == "developer" else item.role
-        return present(role=role, content=item.text, images=images or None)
+        return present(role=self._role(item), content=item.text, images=images or None)
 
     def _image(self, image: Image) -> str:
         if (inside := embedded(image)) is None:

@@ -186,11 +186,8 @@ class OpenAIChat(HostedChatModel):
         if isinstance(item, ToolResult):
             return {"role": "tool", "tool_call_id": item.call_id, "content": item.text}
         assert isinstance(item, Message)
-        role: str = item.role
-        if role == "developer" and self._provider.name not in ("openai", "azure"):
-            role = "user"  # Many chat templates take a system message only at the start.
         if not item.images:
-            return {"role": role, "content": item.text}
+            return {"role": self._role(item), "content": item.text}
         parts: list[JsonObject] = [{"type": "text", "text": item.text}] if item.text else []
         parts += [{"type": "image_url", "image_url": {"url": image.url}} for image in item.images]
         return {"role": "user", "content": parts}

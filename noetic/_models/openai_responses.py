@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Unpack
 
 from noetic._models import schemas
+from noetic._models.hosted import ModelOptions
 from noetic._models.hosted_chat import (
     HostedChatModel,
     Joiner,
@@ -18,9 +21,11 @@ from noetic._models.hosted_chat import (
     usage_of,
     with_schema,
 )
-from noetic._values.calls import Delta
-from noetic._values.chat import ChatReply, ChatRequest, StopReason
+from noetic._models.stored_state import marked, stored_part
+from noetic._values.calls import Delta, ModelCall
+from noetic._values.chat import NO_PARAMS, ChatReply, ChatRequest, ModelParams, StopReason
 from noetic._values.codec import JsonObject
+from noetic._values.errors import ModelError
 from noetic._values.items import Item, Message, Reasoning, ToolCall, ToolResult
 
 
@@ -47,9 +52,15 @@ class _EventJoiner(Joiner):
 
 
 class OpenAIResponses(HostedChatModel):
-    """A model behind OpenAI's Responses. It takes the arguments of `OpenAIChat`.
+    """A model behind OpenAI's Responses.
 
-    The provider stores nothing: reasoning comes back encrypted and is sent again with the rest.
+    Args:
+        model: The provider's name for the model.
+        store: Let the provider keep the conversation, so that only new items are sent. All of it
+            is sent again if it was edited, or the provider has lost it. By default the provider
+            keeps nothing, and reasoning comes back encrypted.
+        params: Defaults for the settings that a step leaves unset.
+        **options: `base_url`, `api_key` and the other `ModelOptions`.
     """
 
     _default_provider = "openai"
@@ -58,6 +69,34 @@ class OpenAIResponses(HostedChatModel):
     _joiner = _EventJoiner
     _unsupported = ("stop_sequences", "seed")
 
+    def __init__(
+        self,
+        model: str,
+        *,
+        store: bool = False,
+        params: ModelParams = NO_PARAMS,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        super().__init__(model, params=params, **options)
+        self._store = store
+
+    async def complete(self, request: ChatRequest, call: ModelCall, /) -> ChatReply:
+        """Give a whole reply, streaming it to `call.on_delta` if that is set."""
+        if self._store and (stored := stored_part(request.items, self.cache_key)):
+            previous = {"previous_response_id": stored[0]}
+            params = replace(request.params, extra=(request.params.extra or {}) | previous)
+            try:
+                return await super().complete(replace(request, params=params), call)
+            except ModelError as error:
+                if error.status not in (400, 404) or "previous" not in error.message.lower():
+                    raise
+        return await super().complete(request, call)
+
+    def _unsent(self, request: ChatRequest) -> Sequence[Item]:
+        goes_on = self._store and "previous_response_id" in (request.params.extra or ())
+        stored = stored_part(request.items, self.cache_key) if goes_on else None
+        return request.items[stored[1] :] if stored else request.items
+
     def _write(self, request: ChatRequest, stream: bool) -> JsonObject:
         params, choice, output = request.params, request.tool_choice, request.output
         is_strict = self._provider.output_mode == "strict"
@@ -65,8 +104,8 @@ class OpenAIResponses(HostedChatModel):
         body = present(
             model=self._model,
             instructions=instructions or None,
-            input=[entry for item in request.items if (entry := self._entry(item))],
-            store=False,
+            input=[entry for item in self._unsent(request) if (entry := self._entry(item))],
+            store=self._store,
             include=["reasoning.encrypted_content"],
             temperature=params.temperature,
             top_p=params.top_p,
@@ -107,14 +146,14 @@ class OpenAIResponses(HostedChatModel):
                 part = {"type": "output_text", "text": item.text, "annotations": []}
                 return kept | {"content": [part]}
             case Message(images=()):
-                return {"type": "message", "role": item.role, "content": item.text}
+                return {"type": "message", "role": self._role(item), "content": item.text}
             case Message():
                 parts = [{"type": "input_text", "text": item.text}] if item.text else []
                 parts += [
                     {"type": "input_image", "image_url": image.url, "detail": "auto"}
                     for image in item.images
                 ]
-                return {"role": item.role, "content": parts}
+                return {"role": self._role(item), "content": parts}
         return None
 
     def _read(self, body: JsonObject, request: ChatRequest) -> ChatReply:
@@ -138,6 +177,8 @@ class OpenAIResponses(HostedChatModel):
             stop = "length"
         elif any(isinstance(item, ToolCall) for item in items):
             stop = "tool_calls"
+        if self._store:
+            items = [*marked(request.items, items, text(body.get("id")), self.cache_key)]
         return ChatReply(
             items=tuple(items),
             usage=usage,

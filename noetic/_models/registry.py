@@ -11,7 +11,7 @@ from noetic._models.hosted_chat import HostedChatModel
 from noetic._models.ollama import Ollama
 from noetic._models.openai_chat import OpenAIChat
 from noetic._models.openai_responses import OpenAIResponses
-from noetic._models.providers import Provider, Wire, find_provider
+from noetic._models.providers import Wire, find_provider
 from noetic._values.chat import NO_PARAMS, ChatModel, EmbeddingModel, ModelParams
 from noetic._values.errors import ConfigError
 
@@ -42,7 +42,7 @@ def build_chat_model(
 
 def embedding_model(name: str) -> EmbeddingModel:
     named, model = split_name(name)
-    provider: Provider = find_provider(named)
+    provider = find_provider(named)
     if provider.wire == "anthropic":
         raise ConfigError(
             f"{provider.name} has no embedding models.",

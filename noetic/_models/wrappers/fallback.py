@@ -1,0 +1,66 @@
+"""Other models for when one fails."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import overload
+
+from noetic._models.prices import price_of
+from noetic._models.retrying import Wasted, discard
+from noetic._models.wrappers.base import AnyModel, M_co, Reply, Request, Wrapper, ask
+from noetic._values.calls import ModelCall
+from noetic._values.chat import ChatModel, EmbeddingModel
+from noetic._values.deciding import DecisionModel
+from noetic._values.errors import ModelError
+from noetic._values.usage import Usage
+
+
+class Fallback(Wrapper[M_co]):
+    """Asks each model in turn until one does not raise a `ModelError`.
+
+    Each makes its own retries first. If all fail, the last error is raised, with a note of the
+    others. A mistake in the setup, such as a missing key, is raised at once.
+
+    Vectors of different models cannot be compared, so use it for embeddings only with several
+    hosts of one model.
+    """
+
+    @overload
+    def __init__(
+        self: Fallback[ChatModel], model: str | ChatModel, /, *others: str | ChatModel
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Fallback[DecisionModel], model: DecisionModel, /, *others: DecisionModel
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Fallback[EmbeddingModel], model: EmbeddingModel, /, *others: EmbeddingModel
+    ) -> None: ...
+    def __init__(self, model: str | AnyModel, /, *others: str | AnyModel) -> None:
+        super().__init__(model, *others)
+
+    async def _around(self, method: str, request: Request, call: ModelCall, /) -> Reply:
+        wasted = Wasted()
+        errors: list[ModelError] = []
+        for model in self._models:
+            if errors:
+                await discard(call)
+                if call.on_fallback is not None:
+                    call.on_fallback()
+            try:
+                reply = await ask(model, method, request, call)
+            except ModelError as error:
+                error.usage = error.usage and _priced(model, error.usage)
+                wasted.note(error)
+                errors.append(error)
+            else:
+                return wasted.added_to(replace(reply, usage=_priced(model, reply.usage)))
+        for earlier in errors[:-1]:
+            errors[-1].add_note(f"Before that: {earlier.message}")
+        raise errors[-1]
+
+
+def _priced(model: AnyModel, usage: Usage) -> Usage:
+    is_unpriced = usage.cost is None and usage.calls
+    return replace(usage, cost=price_of(model, usage)) if is_unpriced else usage
