@@ -11,6 +11,7 @@ from noetic._steps.code import run_code
 from noetic._steps.conditional import conditional, otherwise, when
 from noetic._steps.context import Context
 from noetic._steps.decide import decide
+from noetic._steps.drawing import draw
 from noetic._steps.embed import embed
 from noetic._steps.invoke import invoke_tool
 from noetic._steps.loop import loop, schedule
@@ -84,6 +85,7 @@ __all__ = [
     "conditional",
     "custom_item",
     "decide",
+    "draw",
     "embed",
     "errors",
     "events",

@@ -5,6 +5,8 @@ import pytest
 import trio.testing
 from hypothesis import settings
 
+from tests.support.llama import llama_url  # noqa: F401
+from tests.support.local_model import local_model  # noqa: F401
 from tests.support.virtual_loop import VirtualLoop
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)

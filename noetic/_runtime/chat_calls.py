@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from noetic._runtime import budgets
 from noetic._runtime.effects import Effect
 from noetic._runtime.frame import Frame
-from noetic._runtime.model_calls import metered, name_of
+from noetic._runtime.model_calls import lend, metered, name_of
 from noetic._steps.outputs import TypedOutput
 from noetic._values import events
-from noetic._values.calls import Delta, ModelCall
+from noetic._values.calls import Delta
 from noetic._values.chat import ChatModel, ChatReply, ChatRequest
 from noetic._values.items import Message, ToolCall
 
@@ -50,7 +50,7 @@ async def complete(target: ChatTarget, request: ChatRequest, frame: Frame) -> Ch
     run = frame.scope.run
     model = run.models.chat(target.model)
     relay = _Relay(frame, target.output) if target.stream else None
-    call = ModelCall(resources=run.resources, on_delta=relay)
+    call = lend(frame, relay)
     try:
         return await metered(model, "chat", request, lambda: model.complete(request, call), frame)
     except BaseException:

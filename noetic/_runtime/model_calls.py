@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import anyio
 
 from noetic._runtime.frame import Frame
 from noetic._values import events
+from noetic._values.calls import Delta, ModelCall
 from noetic._values.chat import ChatReply, ChatRequest, Embeddings
 from noetic._values.deciding import DecisionReply
 from noetic._values.errors import ConfigError, ModelError
@@ -31,6 +33,11 @@ def chosen(model: Any, default: Any) -> Any:
             hint='Give model="provider:model" to the step or to the harness.',
         )
     return model
+
+
+def lend(frame: Frame, on_delta: Callable[[Delta], Awaitable[None]] | None = None) -> ModelCall:
+    on_retry = partial(frame.tell, events.Retrying)
+    return ModelCall(resources=frame.scope.run.resources, on_delta=on_delta, on_retry=on_retry)
 
 
 async def metered(

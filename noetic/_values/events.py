@@ -81,7 +81,7 @@ class Replayed(Event):
 
 @dataclass(frozen=True, slots=True)
 class Retrying(Event):
-    """Attempt number `attempt` of some code or tool failed; the next is in `delay` seconds."""
+    """An attempt at some code, a tool or a model call failed. The next is in `delay` seconds."""
 
     attempt: int
     delay: float

@@ -4,9 +4,8 @@ from typing import Any
 from noetic._runtime import budgets
 from noetic._runtime.effects import Effect
 from noetic._runtime.frame import Frame
-from noetic._runtime.model_calls import metered, name_of
+from noetic._runtime.model_calls import lend, metered, name_of
 from noetic._steps.embed import Embed
-from noetic._values.calls import ModelCall
 from noetic._values.chat import EmbeddingModel, Embeddings
 from noetic._values.errors import StepError
 
@@ -34,5 +33,5 @@ async def fetch_vectors(
 ) -> Embeddings:
     run = frame.scope.run
     model = run.models.embedder(named)
-    call = ModelCall(resources=run.resources)
+    call = lend(frame)
     return await metered(model, "embed", None, lambda: model.embed(texts, call), frame)

@@ -1,0 +1,3 @@
+from noetic.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""`noetic demo`: support messages, triaged on this machine."""

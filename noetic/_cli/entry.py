@@ -1,0 +1,22 @@
+"""The entry point, which works far enough without the `cli` extra to ask for it."""
+
+import sys
+
+from noetic._cli.exits import code_for
+from noetic._values.errors import NoeticError
+from noetic._values.extras import needs_extra
+from noetic._values.plain_text import printable
+
+
+def main() -> None:
+    """Run the command in `sys.argv`, and exit."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with needs_extra("cli"):
+            from noetic._cli.app import app
+        app(prog_name="noetic")
+    except (NoeticError, OSError) as error:
+        print(f"noetic: {printable(str(error))}", file=sys.stderr)
+        sys.exit(code_for(error))

@@ -1,0 +1,64 @@
+"""The arguments and options that commands share, and the loading of what they name."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from noetic import Step
+from noetic._cli.exits import UsageError
+from noetic._steps.base import AnyStep, as_step
+from noetic._values.errors import describe
+
+Target = Annotated[
+    str, typer.Argument(metavar="MODULE:STEP", help="Like pipeline:triage or src/app.py:steps.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ColumnName = Annotated[str | None, typer.Option("--column", help="The column that holds the text.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if it is not found.")]
+Model = Annotated[str | None, typer.Option(help="The model of steps that name none.")]
+ContextName = Annotated[
+    str | None, typer.Option("--context", metavar="MODULE:NAME", help="The steps' ctx.context.")
+]
+Concurrency = Annotated[int, typer.Option(min=1, help="How many rows run at once.")]
+
+
+def load_step(target: str) -> AnyStep:
+    found = load(target)
+    if not isinstance(found, Step | list | tuple):
+        raise UsageError(f"{target} is a {type(found).__name__}, not a step or a list of steps.")
+    return as_step(found, target)
+
+
+def load(target: str) -> Any:
+    module_name, _, name = target.rpartition(":")
+    if not module_name or not name:
+        raise UsageError(f"{target!r} must look like module:name.")
+    folder = os.getcwd()
+    if module_name.endswith(".py"):
+        folder, module_name = str(Path(module_name).resolve().parent), Path(module_name).stem
+    sys.path.insert(0, folder)
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise UsageError(f"Importing {module_name} failed: {describe(error)}") from error
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        steps = [key for key, value in vars(module).items() if isinstance(value, Step)]
+        raise UsageError(f"{module_name} has no {name!r}. Its steps are {steps}.") from None
+
+
+def refuse_overwrite(output: Path | None, keep: Iterable[Path | None]) -> None:
+    for path in keep:
+        if output and path and (output.resolve() == path.resolve() or _is_linked(output, path)):
+            raise UsageError(f"Writing {output} would destroy {path}. Choose another name.")
+
+
+def _is_linked(one: Path, other: Path) -> bool:
+    return one.exists() and other.exists() and one.samefile(other)

@@ -1,0 +1,119 @@
+"""`noetic run` and `noetic draw`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import anyio
+import typer
+
+import noetic
+from noetic import AgentHarness, ask_in_terminal
+from noetic._cli import options, writing
+from noetic._cli.batch import Batch, run_id_for
+from noetic._cli.exits import UsageError
+from noetic._cli.inputs import Inputs
+from noetic._cli.reading import Reader
+from noetic._cli.showing import print_json, print_output
+from noetic._steps.base import AnyStep
+from noetic._values.codec import type_name
+from noetic.journal import SQLiteJournal
+
+
+def run(
+    target: options.Target,
+    input: Annotated[str | None, typer.Argument(help="One input: text, or JSON.")] = None,
+    file: Annotated[Path | None, typer.Option(help="A CSV, JSON Lines or text file.")] = None,
+    output: Annotated[Path | None, typer.Option(help="Where a file's results go.")] = None,
+    journal: Annotated[Path | None, typer.Option(help="Record here, and carry on from it.")] = None,
+    run_id: Annotated[str | None, typer.Option(help="The name of this run or batch.")] = None,
+    column: options.ColumnName = None,
+    encoding: options.Encoding = None,
+    concurrency: options.Concurrency = 8,
+    model: options.Model = None,
+    context: options.ContextName = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a step on one input, or on each row of a file.
+
+    A file's results come in its order: as CSV, or as JSON Lines with --json or a .jsonl output.
+    """
+    if (input is None) == (file is None):
+        raise UsageError("Give either one input or --file.")
+    if file is None and (output or column or encoding):
+        raise UsageError("--output, --column and --encoding need --file.")
+    step = options.load_step(target)
+    inputs = Inputs(step.input_type, column)
+    surroundings = None if context is None else options.load(context)
+    harness = AgentHarness(
+        name=target,
+        model=model,
+        journal=None if journal is None else SQLiteJournal(journal),
+        on_pause=ask_in_terminal if file is None and sys.stdin.isatty() else None,
+    )
+
+    async def run_one(value: object, name: str | None) -> object:
+        ctx = harness.create_context(surroundings)
+        return await harness.run(step, value, ctx, run_id=name if journal or run_id else None)
+
+    if file is None:
+        name = run_id or run_id_for(target, input)
+        print_output(anyio.run(run_one, inputs.of(input), name), as_json=as_json)
+        return
+    batch = Batch(
+        name=run_id or f"{target} {file.name}",
+        reader=Reader(file, inputs.columns, encoding),
+        inputs=inputs,
+        run=run_one,
+        concurrency=concurrency,
+    )
+    wants_json = as_json or (output is not None and output.suffix.lower() in (".jsonl", ".ndjson"))
+
+    async def run_all(sink: TextIO) -> int:
+        async with harness:
+            if wants_json:
+                return await batch.write_to(writing.json_lines(sink))
+            return await batch.write_to(writing.csv_rows(sink, step, may_be_seen=output is None))
+
+    with _sink(output, [file, journal]) as sink:
+        code = anyio.run(run_all, sink)
+    raise typer.Exit(code)
+
+
+@contextmanager
+def _sink(output: Path | None, keep: list[Path | None]) -> Iterator[TextIO]:
+    if output is None:
+        yield sys.stdout
+        return
+    options.refuse_overwrite(output, keep)
+    with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        yield file
+
+
+def draw(
+    target: options.Target,
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Draw a Mermaid flowchart.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Draw a pipeline, with its types."""
+    if mermaid and as_json:
+        raise UsageError("Give --mermaid or --json, not both.")
+    step = options.load_step(target)
+    if as_json:
+        print_json(_outline(step, "", ()))
+    else:
+        print(noetic.draw(step, format="mermaid" if mermaid else "tree"))
+
+
+def _outline(step: AnyStep, label: str, above: tuple[AnyStep, ...]) -> dict[str, object]:
+    children = () if step in above else step.children
+    return {
+        "label": label,
+        "id": step.id,
+        "kind": step.kind,
+        "input": type_name(step.input_type),
+        "output": type_name(step.output_type),
+        "children": [_outline(child, name, (*above, step)) for name, child in children],
+    }

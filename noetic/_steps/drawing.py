@@ -1,0 +1,82 @@
+"""A pipeline as a tree of text, or as a Mermaid flowchart."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from noetic._steps.base import AnyStep, StepList, as_step
+from noetic._values import bounds
+from noetic._values.codec import type_name
+from noetic._values.plain_text import printable
+
+
+def draw(steps: AnyStep | StepList, *, format: Literal["tree", "mermaid"] = "tree") -> str:
+    """Draw a step or a list of steps, with their types. A step inside itself is drawn once."""
+    bounds.one_of(format, "format", "tree", "mermaid")
+    step = as_step(steps, "draw")
+    if format == "tree":
+        return printable("\n".join(_tree(step, "", ())))
+    chart = _Flowchart()
+    first, last = chart.add(step, (), 1)
+    chart.edge("start([input])", first, step.input_type, 1)
+    chart.edge(last, "finish([output])", step.output_type, 1)
+    return printable("\n".join(["flowchart TD", *chart.lines]))
+
+
+def _tree(step: AnyStep, label: str, above: Sequence[AnyStep]) -> Iterator[str]:
+    types = f"{_short(step.input_type)} → {_short(step.output_type)}"
+    yield f"{label and label + ': '}{_title(step)}  {types}".replace("\n", " ")
+    children = _children(step, above)
+    for number, (child_label, child) in enumerate(children, 1):
+        branch, trunk = ("└── ", "    ") if number == len(children) else ("├── ", "│   ")
+        for index, line in enumerate(_tree(child, child_label, (*above, step))):
+            yield (trunk if index else branch) + line
+
+
+class _Flowchart:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._nodes = 0
+
+    def add(self, step: AnyStep, above: Sequence[AnyStep], depth: int) -> tuple[str, str]:
+        """Give the nodes at which the step starts and ends."""
+        children = _children(step, above)
+        if step.kind == "sequence" and children:
+            ends = [self.add(child, (*above, step), depth) for _, child in children]
+            for index, (_, child) in enumerate(children[:-1]):
+                self.edge(ends[index][1], ends[index + 1][0], child.output_type, depth)
+            return ends[0][0], ends[-1][1]
+        self._nodes += 1
+        node, indent = f"n{self._nodes}", "  " * depth
+        if not children:
+            self.lines.append(f"{indent}{node}[{_quoted(_title(step))}]")
+            return node, node
+        self.lines.append(f"{indent}subgraph {node}[{_quoted(_title(step))}]")
+        for label, child in children:
+            first, _ = self.add(child, (*above, step), depth + 1)
+            self.edge(f'{node}in((" "))', first, child.input_type, depth + 1, label)
+        self.lines.append(f"{indent}end")
+        return node, node
+
+    def edge(self, tail: str, head: str, carries: object, depth: int, label: str = "") -> None:
+        text = _quoted(f"{label and label + ': '}{_short(carries)}")
+        self.lines.append(f"{'  ' * depth}{tail} -->|{text}| {head}")
+
+
+def _children(step: AnyStep, above: Sequence[AnyStep]) -> Sequence[tuple[str, AnyStep]]:
+    return () if step in above else step.children
+
+
+def _title(step: AnyStep) -> str:
+    return step.kind if step.kind in ("sequence", step.id) else f"{step.id} ({step.kind})"
+
+
+def _short(declared: object) -> str:
+    return re.sub(r"(?<![\w'\"])(?:[A-Za-z_<][\w<>]*\.)+", "", type_name(declared))
+
+
+def _quoted(text: str) -> str:
+    """Write every character that Mermaid or HTML would obey as an entity."""
+    return '"' + re.sub(r"[^\w ,.:()\[\]-]", lambda found: f"#{ord(found[0])};", text) + '"'

@@ -1,0 +1,83 @@
+"""Steps for the command's tests."""
+
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from noetic import (
+    Context,
+    Questions,
+    accept,
+    ask,
+    boolean,
+    call_model,
+    choice,
+    decide,
+    in_parallel,
+    invoke_tool,
+    route_switch,
+    run_code,
+    tool,
+)
+from noetic.testing import ScriptedDecider, ScriptedModel
+
+greeting = "hello"
+
+
+@run_code
+async def echo(text: str) -> str:
+    return text
+
+
+@run_code
+async def invert(n: int) -> float:
+    for _ in range(20 - n):  # Later rows end first.
+        await anyio.lowlevel.checkpoint()
+    return 1 / n
+
+
+@run_code
+async def greet(name: str, ctx: Context[str]) -> str:
+    return f"{ctx.context} {name}"
+
+
+@dataclass
+class Order:
+    order_id: int
+    tags: list[str]
+    note: str = "none"
+
+
+@run_code
+async def same_order(order: Order) -> Order:
+    return order
+
+
+@run_code
+async def logged(text: str) -> str:
+    if text == "7" and (name := os.environ.get("DIE_BY")):
+        os.kill(os.getpid(), getattr(signal, name))
+        await anyio.sleep_forever()
+    with Path("log").open("a") as log:
+        log.write(f"{text}\n")
+    return text
+
+
+class Triage(Questions):
+    topic = choice(["card_payment", "bug"], "About what?")
+    urgent = boolean("It is urgent.")
+
+
+def judge(request):
+    share = 0.9 if "card" in request.input else 0.2
+    return {"topic": {"card_payment": share, "bug": 1 - share}, "urgent": "!" in request.input}
+
+
+triage = decide(Triage, model=ScriptedDecider(judge))
+reply = call_model(id="reply", model=ScriptedModel(lambda request: "Sorry.", cost=0.25))
+route = route_switch(triage, on=Triage.topic).cases({"bug": echo}, default=reply)
+pay = invoke_tool(tool(lambda: "paid", name="pay", needs_approval=True))
+desk = [route, in_parallel([ask("How \x1b[31mmany [red]?", accept=accept.typed(int)), pay])]

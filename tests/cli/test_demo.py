@@ -1,0 +1,23 @@
+import json
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("local_model")
+
+
+def test_the_sample_is_triaged_and_off_topic_messages_go_to_a_person(noetic):
+    done = noetic("demo")
+    rows = done.out.splitlines()
+    assert done.code == 0
+    assert "finance" in next(row for row in rows if "charged twice" in row)
+    assert "a person" in next(row for row in rows if "weather" in row)
+    assert "model-labelled" in done.out
+
+
+def test_it_takes_a_file_of_the_user_s_own(noetic, folder):
+    (folder / "mine.csv").write_text("Id;Message\n1;[bold]Where is my parcel?\x1b[0m\n2;\n")
+    done = noetic("demo", "mine.csv")
+    assert "[bold]Where is my parcel?\\x1b[0m" in done.out
+    assert (done.code, done.err) == (1, "noetic: line 3: its 'text' is empty.\n")
+    first = json.loads(noetic("demo", "mine.csv", "--json").out.splitlines()[0])
+    assert first["output"]["answers"]["topic"]["value"] == "shipping"
