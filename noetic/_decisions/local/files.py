@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -59,11 +60,8 @@ def locate(source: Source) -> Files:
     if isinstance(source.place, Path):
         return _in_folder(source.place, source)
     try:
-        return _from_hub(source, cached=True)
-    except (OSError, ValueError):
-        pass
-    try:
-        return _from_hub(source, cached=False)
+        with needs_extra("local"):
+            return _in_cache(source.place, source) or _download(source.place, source)
     except ConfigError:
         raise
     except Exception as error:  # The hub's client passes on its HTTP library's own errors.
@@ -89,20 +87,28 @@ def _in_folder(folder: Path, source: Source) -> Files:
     )
 
 
-def _from_hub(source: Source, *, cached: bool) -> Files:
+def _in_cache(model: str, source: Source) -> Files | None:
+    """`hf_hub_download` will not do: it reaches the network even with `local_files_only`."""
+    from huggingface_hub import try_to_load_from_cache
+
+    tokenizer, *graphs = (
+        try_to_load_from_cache(model, name, revision=source.revision)
+        for name in (_TOKENIZER, *source.graphs)
+    )
+    graph = next((path for path in graphs if isinstance(path, str)), None)
+    return Files(Path(graph), Path(tokenizer)) if graph and isinstance(tokenizer, str) else None
+
+
+def _download(model: str, source: Source) -> Files:
     """The hub's client draws the progress bar, on a terminal."""
-    with needs_extra("local"):
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     def fetch(name: str) -> Path:
-        place, revision = str(source.place), source.revision
-        return Path(hf_hub_download(place, name, revision=revision, local_files_only=cached))
+        return Path(hf_hub_download(model, name, revision=source.revision))
 
     tokenizer = fetch(_TOKENIZER)
     for name in source.graphs[:-1]:
-        try:
+        with suppress(EntryNotFoundError):
             return Files(fetch(name), tokenizer)
-        except EntryNotFoundError:
-            continue
     return Files(fetch(source.graphs[-1]), tokenizer)

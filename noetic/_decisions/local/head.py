@@ -143,7 +143,8 @@ def _kernel(similarity: Floats) -> Floats:
 
 def _log_shares(regressed: Floats) -> Floats:
     shares: Floats = np.maximum(regressed + 1 / regressed.shape[1], 0)
-    return np.log(shares + _SMOOTHING)
+    logits: Floats = np.log(shares + _SMOOTHING)
+    return logits
 
 
 def _log_softmax(logits: Floats) -> Floats:

@@ -1,0 +1,1 @@
+from tests.support.local_model import local_model  # noqa: F401
