@@ -1,5 +1,6 @@
 """The protocols of decision models and calibrations."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol, runtime_checkable
@@ -35,14 +36,31 @@ class Distribution:
     source: str
     pick: int | None = None
 
+    def fits(self, question: AnyQuestion) -> bool:
+        """Whether it is well formed for that question."""
+        given = self.probabilities
+        if len(given) != len(question.outcomes) or self.pick not in (None, *range(len(given))):
+            return False
+        return min(given) >= 0 and math.isclose(sum(given), 1, abs_tol=1e-3)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stage:
+    """One model's part in a cascade's reply. `answered` names the questions that it settled."""
+
+    model: str
+    answered: tuple[str, ...]
+    usage: Usage
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DecisionReply:
-    """A judgement for each question, by name."""
+    """A judgement for each question, by name. A cascade lists its `stages`, asked or not."""
 
     judgements: dict[str, Distribution | Refusal]
     usage: Usage
     model: str
+    stages: tuple[Stage, ...] = ()
 
 
 @runtime_checkable
@@ -68,9 +86,14 @@ class Calibrator(Protocol):
         ...
 
     def check(
-        self, questions: Mapping[str, AnyQuestion], *, model: str | None, samples: int
+        self,
+        questions: Mapping[str, AnyQuestion],
+        *,
+        model: str | None,
+        samples: int,
+        instructions: str | None = None,
     ) -> None:
-        """Raise `ConfigError` unless it was made for these. `model` is `None` while unknown."""
+        """Raise `ConfigError` unless it was made for these. `None` is not known yet."""
         ...
 
     def rescale(self, name: str, distribution: Distribution, /) -> Distribution:

@@ -1,0 +1,93 @@
+"""`evaluate`."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from noetic._evaluation.examples import Examples, read_examples
+from noetic._evaluation.measures import measure
+from noetic._evaluation.report import Latency, Report, Savings, StageReport
+from noetic._evaluation.statistics import mean, proportion
+from noetic._evaluation.trials import Trial, TrialOptions, run_trials
+from noetic._steps.base import Step
+from noetic._steps.decide import as_decide
+from noetic._values.deciding import Stage
+from noetic._values.question_sets import Questions
+from noetic._values.usage import NO_USAGE
+
+
+async def evaluate(
+    step: Step[Any, Any, Questions], examples: Examples, **options: Unpack[TrialOptions]
+) -> Report:
+    """Run a decision on labelled examples, and measure how it does.
+
+    Args:
+        step: A `decide` step.
+        examples: Pairs of an input and `{"question": label}`, or of an input and a label when
+            there is one question. A question that is left out, `None` or blank is not scored.
+        **options: `harness` gives the default model, the listeners and a budget for all the
+            examples together. `ctx` is for a step that needs a context. `concurrency` is the most
+            examples at once, 16 by default.
+
+    Raises:
+        ConfigError: A label is not one of its question's outcomes. No model has been called.
+        ModelError: Ten calls in a row failed, or all did. Fewer failures count as refusals.
+    """
+    decision = as_decide(step, "evaluate")
+    trials = await run_trials(decision, read_examples(decision, examples), **options)
+    floors = decision.calibration.min_confidence if decision.calibration else {}
+    questions = {
+        name: measure(name, question, labelled, floors.get(name))
+        for name, question in decision.questions.items()
+        if (labelled := [trial for trial in trials if name in trial.example.labels])
+    }
+    finished = [trial for trial in trials if trial.error is None]
+    costs = [trial.usage.cost for trial in finished if trial.usage.cost is not None]
+    by_model = _by_model(finished)
+    return Report(
+        step=decision.id,
+        model=", ".join(sorted({trial.model for trial in trials})),
+        count=len(trials),
+        failed=len(trials) - len(finished),
+        questions=questions,
+        usage=sum((trial.usage for trial in trials), NO_USAGE),
+        cost=mean(costs) if len(costs) == len(finished) else None,
+        latency=_latency(sorted(trial.seconds for trial in finished)),
+        stages=[_stage(calls, list(decision.questions)) for calls in by_model],
+        savings=_savings(by_model) if by_model else None,
+    )
+
+
+def _latency(seconds: Sequence[float]) -> Latency:
+    p95 = seconds[math.ceil(0.95 * len(seconds)) - 1]
+    return Latency(mean=mean(seconds), median=statistics.median(seconds), p95=p95)
+
+
+def _by_model(trials: Sequence[Trial]) -> list[tuple[Stage, ...]]:
+    """Give each model's part in every trial, when they all used one cascade."""
+    if len({trial.model for trial in trials}) > 1:
+        return []
+    return list(zip(*(trial.stages for trial in trials), strict=False))
+
+
+def _stage(calls: Sequence[Stage], names: Sequence[str]) -> StageReport:
+    answered = {name: sum(name in call.answered for call in calls) for name in names}
+    return StageReport(
+        model=calls[0].model,
+        share=proportion(sum(answered.values()), len(calls) * len(names)),
+        shares={name: proportion(count, len(calls)) for name, count in answered.items()},
+        usage=sum((call.usage for call in calls if call.usage.calls), NO_USAGE),
+    )
+
+
+def _savings(by_model: Sequence[Sequence[Stage]]) -> Savings:
+    last = by_model[-1]
+    asked = [call.usage.cost or 0.0 for call in last if call.usage.calls]
+    costs = [call.usage.cost for calls in by_model for call in calls]
+    saved = None
+    if asked and None not in costs:
+        saved = statistics.fmean(asked) * len(last) - sum(cost or 0.0 for cost in costs)
+    return Savings(calls=len(last) - len(asked), cost=saved)

@@ -1,0 +1,104 @@
+"""Labelled examples, as people give them."""
+
+import math
+import reprlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from noetic._steps.decide import Decide
+from noetic._values.codec import render
+from noetic._values.errors import ConfigError
+from noetic._values.questions import AnyQuestion
+
+Examples: TypeAlias = Iterable[tuple[object, object]]
+
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), 0),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), 1),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """`labels` has the index of the right outcome, for each question that is labelled."""
+
+    position: int
+    text: str
+    labels: dict[str, int]
+
+
+def read_examples(step: Decide, examples: Examples) -> list[Example]:
+    """Check every label before any model is paid. An example with no label is left out."""
+    if isinstance(examples, str | bytes) or not isinstance(examples, Iterable):
+        raise _invalid(f"The examples of {step.id} are {reprlib.repr(examples)}.")
+    pairs: Iterable[object] = examples.items() if isinstance(examples, Mapping) else examples
+    read = [_example(step, position, pair) for position, pair in enumerate(pairs)]
+    if not any(example.labels for example in read):
+        raise _invalid(f"{step.id} was given no labelled examples.")
+    return [example for example in read if example.labels]
+
+
+def taught_texts(question: AnyQuestion) -> set[str]:
+    """Give the question's own examples, in the form that `plain` gives."""
+    return {plain(text) for texts in question.examples for text in texts}
+
+
+def plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _example(step: Decide, position: int, pair: object) -> Example:
+    where = f"Example {position} of {step.id}"
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise _invalid(f"{where} is {reprlib.repr(pair)}.")
+    value, given = pair
+    if not isinstance(given, Mapping):
+        if len(step.questions) > 1:
+            raise _invalid(f"{where} does not say which question its label is for.")
+        given = dict.fromkeys(step.questions, given)
+    labels = {}
+    for key, label in given.items():
+        name = next((n for n, q in step.questions.items() if key is q or key == n), None)
+        if name is None:
+            hint = f"The questions are {', '.join(step.questions)}."
+            raise _invalid(f"{where} has a label for {key!r}, which is not asked.", hint)
+        if not _is_blank(label):
+            labels[name] = _outcome(step.questions[name], label, f"{where} labels {name!r}")
+    try:
+        text = "" if value is None else render(value)
+    except ValueError as error:
+        raise _invalid(f"{where} has an input that is neither text nor JSON: {error}.") from error
+    return Example(position, text, labels)
+
+
+def _is_blank(label: object) -> bool:
+    if isinstance(label, str):
+        return not label.strip()
+    return label is None or (isinstance(label, float) and math.isnan(label))
+
+
+def _outcome(question: AnyQuestion, label: Any, where: str) -> int:
+    label = getattr(label, "value", label)
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    names = question.labels
+    if text in names:
+        return names.index(text)
+    text = plain(text)
+    alike = [index for index, name in enumerate(names) if plain(name) == text]
+    if len(alike) == 1:
+        return alike[0]
+    if question.kind == "boolean" and text in _BOOLEANS:
+        return _BOOLEANS[text]
+    # Where levels are named by numbers, a number that names none is a mistake, not a position.
+    by_position = question.kind == "score" and not any(name.isdecimal() for name in names)
+    if by_position and text in map(str, range(len(names))):
+        return int(text)
+    listed = ", ".join(map(repr, names[:20])) + (" and more" if names[20:] else "")
+    raise _invalid(f"{where} as {reprlib.repr(label)}.", f"Its outcomes are {listed}.")
+
+
+def _invalid(
+    message: str, hint: str = 'Give pairs of (input, {"question": label}).'
+) -> ConfigError:
+    return ConfigError(message, code="INVALID_EXAMPLES", hint=hint)

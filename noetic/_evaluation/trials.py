@@ -1,0 +1,116 @@
+"""Running a decision on every example, as one run of a harness."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, cast
+
+from noetic._evaluation.examples import Example
+from noetic._harness.harness import AgentHarness
+from noetic._runtime.decision_budgets import most_usage
+from noetic._runtime.frame import Frame
+from noetic._runtime.model_calls import chosen
+from noetic._runtime.run import Models
+from noetic._steps.code import run_code
+from noetic._steps.context import Context
+from noetic._steps.decide import Decide, Decider
+from noetic._steps.functions import resolve
+from noetic._steps.parallel import for_each
+from noetic._values.answers import Answer, Refusal
+from noetic._values.calls import ModelCall
+from noetic._values.deciding import DecisionReply, DecisionRequest, Stage
+from noetic._values.errors import ModelError
+from noetic._values.usage import NO_USAGE, Usage
+
+_MOST_FAILURES_IN_A_ROW = 10
+
+
+class TrialOptions(TypedDict, total=False):
+    """How the examples are run. `evaluate` describes them."""
+
+    harness: AgentHarness | None
+    ctx: Context[Any] | None
+    concurrency: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial:
+    """One example's answers. When its call failed with `error`, they are all refusals."""
+
+    example: Example
+    answers: dict[str, Answer | Refusal]
+    model: str
+    usage: Usage
+    seconds: float
+    stages: tuple[Stage, ...] = ()
+    error: ModelError | None = None
+
+
+async def run_trials(
+    step: Decide,
+    examples: Sequence[Example],
+    *,
+    harness: AgentHarness | None = None,
+    ctx: Context[Any] | None = None,
+    concurrency: int = 16,
+) -> list[Trial]:
+    """A failed call costs only its example, unless the model seems to be down."""
+    failures_in_a_row = 0
+
+    async def trial(example: Example, ctx: Context[Any]) -> Trial:
+        nonlocal failures_in_a_row
+        result = await _run_trial(step, example, cast(Frame, ctx))
+        failures_in_a_row = failures_in_a_row + 1 if result.error else 0
+        if result.error and failures_in_a_row >= min(_MOST_FAILURES_IN_A_ROW, len(examples)):
+            raise result.error
+        return result
+
+    each = for_each(run_code(trial, pure=True), id="examples", concurrency=concurrency)
+    harness = harness or AgentHarness()
+    return await harness.run(each, examples, ctx or harness.create_context())
+
+
+async def _run_trial(step: Decide, example: Example, frame: Frame) -> Trial:
+    models = frame.scope.run.models
+    model = _Watched(chosen(await resolve(step.model, frame), models.default_decider), models)
+    started = time.perf_counter()
+    failure = None
+    try:
+        given = await frame.run(replace(step, model=model, reuse=False), example.text)
+        answers, usage = {name: given[name] for name in given}, frame.last_step.usage
+    except ModelError as error:
+        answers = dict.fromkeys(step.questions, Refusal(error.message))
+        failure, usage = error, error.usage or NO_USAGE
+    return Trial(
+        example=example,
+        answers=answers,
+        model=model.name,
+        usage=usage,
+        seconds=time.perf_counter() - started,
+        stages=model.stages,
+        error=failure,
+    )
+
+
+class _Watched:
+    """A model that keeps what its answers do not show."""
+
+    def __init__(self, given: Decider, models: Models) -> None:
+        self._models = models
+        self._model = models.decider(given)
+        self.name = self._model.name
+        self.can_shrink = getattr(self._model, "can_shrink", False)
+        self.stages: tuple[Stage, ...] = ()
+
+    def most_usage(self, request: DecisionRequest) -> Usage:
+        return most_usage(self._model, request)
+
+    def price(self, usage: Usage) -> float | None:
+        return self._models.price(self._model, usage)
+
+    async def decide(self, request: DecisionRequest, call: ModelCall, /) -> DecisionReply:
+        reply = await self._model.decide(request, call)
+        self.stages = reply.stages
+        return reply
