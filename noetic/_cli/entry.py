@@ -12,7 +12,9 @@ def main() -> None:
     """Run the command in `sys.argv`, and exit."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            # Results that are piped or saved are UTF-8 in any locale.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         with needs_extra("cli"):
             from noetic._cli.app import app

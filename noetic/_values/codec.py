@@ -80,9 +80,29 @@ def explain(error: ValidationError) -> str:
 
 
 def jsonable(value: object) -> Any:
+    """Give a value as JSON data, or raise `ValueError`."""
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value)
+    return _with_sets_sorted(value, to_jsonable_python(value, fallback=_by_own_schema))
+
+
+def _by_own_schema(value: object) -> object:
+    if not hasattr(value, "__get_pydantic_core_schema__"):
+        raise ValueError(f"a {type(value).__name__} cannot be written as JSON")
+    return adapter(type(value)).dump_python(value, mode="json")
+
+
+def _with_sets_sorted(value: object, plain: Any) -> Any:
+    """A set's order changes between processes, which would change a resumed run's prompts."""
+    if isinstance(plain, dict):
+        parts = value.values() if isinstance(value, dict) else [getattr(value, k, 0) for k in plain]
+        if len(parts) == len(plain):
+            return {k: _with_sets_sorted(p, plain[k]) for k, p in zip(plain, parts, strict=True)}
+    elif isinstance(value, set | frozenset | list | tuple) and isinstance(plain, list):
+        if len(value) == len(plain):
+            each = list(map(_with_sets_sorted, value, plain))
+            return each if isinstance(value, list | tuple) else sorted(each, key=json.dumps)
+    return plain
 
 
 def render(value: object) -> str:

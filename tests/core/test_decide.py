@@ -10,13 +10,14 @@ from noetic import (
     Questions,
     Refusal,
     boolean,
+    call_model,
     choice,
     decide,
     errors,
     route_switch,
     score,
 )
-from noetic.testing import ScriptedDecider
+from noetic.testing import ScriptedDecider, ScriptedModel
 from tests.support.steps import inline, run
 
 
@@ -108,3 +109,9 @@ async def test_no_model_and_no_answers_are_errors_that_name_the_step():
         await run(decide(Triage))
     with pytest.raises(errors.ConfigError, match="/lambda#0: No decide step"):
         await run(inline(lambda _, ctx: ctx.answers(Triage)))
+
+
+async def test_answers_can_be_a_model_s_input():
+    model = ScriptedModel(["ok"])
+    await run([decide(Triage, model=ScriptedDecider([{"topic": "bug"}])), call_model(model=model)])
+    assert '"value": "bug"' in model.requests[0].items[0].text

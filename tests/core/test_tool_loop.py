@@ -110,6 +110,7 @@ PICTURE = Image.from_bytes(b"x", media_type="image/png")
         ("What is it?", PICTURE, (Message("user", "What is it?", images=(PICTURE,)),)),
         ("Sum up {input} in {braces}", "{x}", (Message("user", "Sum up {x} in {braces}"),)),
         ("Sum up:", [1], (Message("user", "Sum up:\n\n[1]"),)),
+        (None, {"tags": set("dbca")}, (Message("user", '{"tags": ["a", "b", "c", "d"]}'),)),
         (lambda n: f"n={n}", 2, (Message("user", "n=2"),)),
     ],
 )

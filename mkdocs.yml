@@ -1,0 +1,58 @@
+site_name: noetic
+site_description: LLM pipelines and agents out of typed steps.
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.snippets: {check_paths: true}
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: false
+            inherited_members: true
+            separate_signature: true
+            filters: ["!^_"]
+nav:
+  - index.md
+  - tutorial.md
+  - Building:
+      - steps.md
+      - runs.md
+      - types.md
+      - models.md
+      - tools.md
+      - people.md
+      - context.md
+      - patterns.md
+  - Deciding:
+      - decisions.md
+      - deciders.md
+      - calibration.md
+  - Running for real:
+      - durability.md
+      - temporal.md
+      - web-service.md
+      - cli.md
+      - mcp.md
+      - tracing.md
+      - testing.md
+  - Reference:
+      - api.md
+      - limits.md
+      - benchmarks.md
+      - journal-format.md
+      - coming-from.md
+      - architecture.md
