@@ -1,0 +1,1 @@
+"""Standard agent patterns, written on the public API alone."""

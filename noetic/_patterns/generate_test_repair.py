@@ -1,0 +1,89 @@
+"""`generate_test_repair`: a model's candidate, repaired until your test passes it."""
+
+from dataclasses import dataclass
+from types import GenericAlias
+from typing import Any, Generic, Unpack, overload
+
+from typing_extensions import TypeForm, TypeVar
+
+from noetic import Context, Step, call_model, spawn
+from noetic._patterns.attempts import Accepted, Check, until_accepted
+from noetic._patterns.common import (
+    Ctx,
+    ModelOptions,
+    O,
+    check_count,
+    check_step,
+    pure_step,
+    unfenced,
+)
+from noetic.errors import StepError
+
+O_co = TypeVar("O_co", covariant=True, default=str)
+
+
+@dataclass(frozen=True, slots=True)
+class Draft(Generic[O_co]):
+    """A candidate for a task, waiting to be checked. `attempt` counts from 1."""
+
+    task: str
+    candidate: O_co
+    attempt: int
+
+
+@overload
+def generate_test_repair(
+    test: Step[Ctx, Draft[str], Check],
+    *,
+    max_attempts: int = 3,
+    extract_code: bool = True,
+    **options: Unpack[ModelOptions],
+) -> Step[Ctx, str, Accepted[str]]: ...
+@overload
+def generate_test_repair(
+    test: Step[Ctx, Draft[O], Check],
+    *,
+    output: TypeForm[O],
+    max_attempts: int = 3,
+    extract_code: bool = True,
+    **options: Unpack[ModelOptions],
+) -> Step[Ctx, str, Accepted[O]]: ...
+def generate_test_repair(
+    test: Step[Ctx, Draft[Any], Check],
+    *,
+    output: Any = str,
+    max_attempts: int = 3,
+    extract_code: bool = True,
+    **options: Unpack[ModelOptions],
+) -> Step[Ctx, str, Accepted[Any]]:
+    """Have a model write a candidate, test it, and send the feedback back until one passes.
+
+    Args:
+        test: Judges a `Draft`. If it raises, the pattern fails.
+        output: The type of a candidate.
+        max_attempts: This many rejected candidates raise `NoSolution`.
+        extract_code: Unwrap a code fence that encloses all of a text candidate.
+        **options: `id`, and the generator's `model`, `instructions` and `params`.
+    """
+    id = options.get("id", "generate_test_repair")
+    check_step(test, f"The test of {id}")
+    check_count(max_attempts, f"max_attempts of {id}")
+    options["id"] = "generate"
+    generate: Step[object, object, Any] = call_model(output=output, **options)
+    if extract_code and output is str:
+        generate = generate.map(unfenced)
+    judge = spawn(test, id="test")
+
+    async def repair(task: str, ctx: Context[Ctx]) -> Accepted[Any]:
+        async def check(candidate: object, attempt: int) -> Check:
+            verdict = await ctx.run(judge, Draft(task, candidate, attempt))
+            if not isinstance(verdict, Check) or not isinstance(verdict.ok, bool):
+                raise StepError(f"{test.id} gave {verdict!r}. Give Check(True or False, feedback).")
+            return verdict
+
+        return await until_accepted(
+            ctx, generate, task, check, max_attempts=max_attempts, noun="answer"
+        )
+
+    gives = GenericAlias(Accepted, output)
+    return spawn(pure_step(repair, "attempts", takes=str, gives=gives), id=id)

@@ -1,0 +1,178 @@
+"""`plan_and_execute`: a model's plan, run as a graph of dependencies."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from types import GenericAlias
+from typing import Any, Generic
+
+from noetic import ChatModel, Context, ModelParams, Step, call_model, channel, spawn
+from noetic._patterns.attempts import Check, until_accepted
+from noetic._patterns.common import Ctx, O, as_text, check_count, check_step, pure_step
+from noetic._patterns.dependencies import graph_problem, run_graph
+from noetic._patterns.errors import PlanFailed
+from noetic.errors import RunError
+
+_PLANNER = (
+    "Break the task into as few steps as it needs, and at most {max_steps}. Give each a short id "
+    "of its own, a description that is enough to carry it out, and the ids of the steps whose "
+    "results it needs. Steps that do not depend on each other run at the same time."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class PlanStep:
+    id: str
+    description: str
+    depends_on: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    steps: tuple[PlanStep, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PlanResult(Generic[O]):
+    """The answer, each finished step's result by its id, and how many replans it took."""
+
+    text: str
+    results: dict[str, O]
+    replans: int
+
+
+def plan_and_execute(
+    executor: Step[Ctx, str, O],
+    *,
+    id: str = "plan_and_execute",
+    model: str | ChatModel | None = None,
+    instructions: str = "",
+    params: ModelParams | None = None,
+    concurrency: int = 3,
+    max_steps: int = 20,
+    max_attempts: int = 3,
+    max_replans: int = 1,
+    synthesize: bool = True,
+) -> Step[Ctx, str, PlanResult[O]]:
+    """Have a model plan the task, run each step once its dependencies are done, and sum up.
+
+    After a step fails nothing new starts. Running steps finish, and the model plans the rest
+    again, under ids that begin `r1-`, `r2-` and so on.
+
+    Args:
+        executor: Carries out one step, with an empty conversation. Its input is a text with the
+            task, the step's description and its dependencies' results.
+        id: The step's name.
+        model: Plans and sums up. By default, the harness's.
+        instructions: More guidance for the planner, such as what the executor can do.
+        params: Temperature and the like.
+        concurrency: The most steps at once.
+        max_steps: A longer plan is invalid.
+        max_attempts: An invalid plan goes back to the model. This many raise `NoSolution`.
+        max_replans: A failed step after this many replans raises `PlanFailed`.
+        synthesize: Whether a last model call writes `text`. If not, it lists the results.
+    """
+    check_step(executor, f"The executor of {id}")
+    check_count(concurrency, f"concurrency of {id}")
+    check_count(max_steps, f"max_steps of {id}")
+    check_count(max_attempts, f"max_attempts of {id}")
+    check_count(max_replans, f"max_replans of {id}", least=0)
+    params = params or ModelParams()
+    guidance = f"{_PLANNER.format(max_steps=max_steps)}\n\n{instructions}".strip()
+    planner = call_model(id="plan", model=model, instructions=guidance, params=params, output=Plan)
+    worker = spawn(executor, id="execute")
+    brief = "Answer the task from the results of its steps."
+    summary = spawn(call_model(id="synthesize", model=model, instructions=brief, params=params))
+
+    async def plan_and_run(task: str, ctx: Context[Ctx]) -> PlanResult[O]:
+        async def check(plan: Plan, attempt: int) -> Check:
+            problem = _problem(plan, prefix, results, max_steps)
+            return Check(problem is None, problem or "")
+
+        results: dict[str, O] = {}
+        failures: dict[str, str] = {}
+        request = task
+        for replans in range(max_replans + 1):
+            prefix = f"r{replans}-" if replans else ""
+            accepted = await until_accepted(
+                ctx, planner, request, check, max_attempts=max_attempts, noun="plan"
+            )
+            steps = _by_id(accepted.candidate, prefix)
+            done, failed = await _execute(ctx, worker, task, steps, results, concurrency)
+            results |= done
+            failures |= failed
+            if not failed:
+                text = _listed(results)
+                if synthesize:
+                    text = await ctx.run(summary, f"Task: {task}\n\nResults:\n{text}")
+                return PlanResult(text, results, replans)
+            request = (
+                f"These steps failed:\n{_listed(failed)}\n\n"
+                f"These are finished, and new steps may depend on them:\n{_listed(results)}\n\n"
+                "Plan only what is left of the task, in another way, with new ids."
+            )
+        raise PlanFailed(
+            f"Steps failed, and max_replans ({max_replans}) is used up:\n{_listed(failures)}",
+            results={name: as_text(result) for name, result in results.items()},
+            failures=failures,
+        )
+
+    gives = GenericAlias(PlanResult, executor.output_type)
+    return spawn(pure_step(plan_and_run, "plans", takes=str, gives=gives), id=id)
+
+
+async def _execute(
+    ctx: Context[Ctx],
+    worker: Step[Ctx, str, O],
+    task: str,
+    steps: Mapping[str, PlanStep],
+    earlier: Mapping[str, O],
+    concurrency: int,
+) -> tuple[dict[str, O], dict[str, str]]:
+    """Give the results and the failures, each in the plan's order."""
+    results, failures = dict(earlier), {}
+    # Whether a step starts before another fails depends on timing, so it is read from a channel,
+    # which a journal records.
+    halted = channel(f"{ctx.path}/halted/{next(iter(steps))}", bool, mode="value")
+
+    async def work(name: str, ctx: Context[Any]) -> bool:
+        if await ctx.try_recv(halted):
+            return False
+        prompt = f"Overall task: {task}\n\nYour step: {steps[name].description}"
+        if given := {need: results[need] for need in steps[name].depends_on}:
+            prompt += f"\n\nResults of earlier steps:\n{_listed(given)}"
+        try:
+            results[name] = await ctx.run(worker, prompt)
+        except RunError as error:
+            failures[name] = error.message
+            await ctx.send(halted, True)
+        return name not in failures
+
+    graph = {name: [n for n in step.depends_on if n in steps] for name, step in steps.items()}
+    await run_graph(ctx, graph, work, concurrency)
+    return (
+        {name: results[name] for name in steps if name in results},
+        {name: failures[name] for name in steps if name in failures},
+    )
+
+
+def _problem(plan: Plan, prefix: str, finished: Collection[str], max_steps: int) -> str | None:
+    if len(plan.steps) > max_steps:
+        return f"It has {len(plan.steps)} steps, and may have {max_steps}."
+    for step in plan.steps:
+        if step.id in finished or prefix + step.id in finished:
+            return f"The id {step.id!r} belongs to a finished step."
+    return graph_problem(((step.id, step.depends_on) for step in plan.steps), finished=finished)
+
+
+def _by_id(plan: Plan, prefix: str) -> dict[str, PlanStep]:
+    ids = {step.id: prefix + step.id for step in plan.steps}
+    return {
+        ids[step.id]: PlanStep(
+            ids[step.id], step.description, tuple(ids.get(need, need) for need in step.depends_on)
+        )
+        for step in plan.steps
+    }
+
+
+def _listed(by_id: Mapping[str, object]) -> str:
+    return "\n".join(f"- {name}: {as_text(value)}" for name, value in by_id.items()) or "(none)"

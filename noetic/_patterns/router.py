@@ -1,0 +1,79 @@
+"""`router`: rules first, then a model's decision, then a default."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from noetic import (
+    ChatModel,
+    ChoiceAnswer,
+    Context,
+    DecisionModel,
+    Refusal,
+    Step,
+    choice,
+    conditional,
+    decide,
+    otherwise,
+    route_switch,
+    when,
+)
+from noetic._patterns.common import Ctx, I, O, pure_step
+from noetic._patterns.errors import NoRoute
+from noetic.errors import ConfigError
+
+
+def router(
+    routes: Mapping[str, Step[Ctx, I, O]],
+    *,
+    id: str = "router",
+    rules: Mapping[str, Callable[[I], bool]] | None = None,
+    descriptions: Mapping[str, str] | None = None,
+    examples: Mapping[str, Iterable[str]] | None = None,
+    instructions: str = "Which route should handle this input?",
+    model: str | DecisionModel | ChatModel | None = None,
+    min_confidence: float | None = None,
+    default: Step[Ctx, I, O] | None = None,
+) -> Step[Ctx, I, O]:
+    """Run exactly one route, on the original input.
+
+    Args:
+        routes: Steps by name.
+        id: The step's name.
+        rules: Pure tests of the input, by route. The first that passes picks, with no model call.
+        descriptions: What each route is for, as the model reads it.
+        examples: Inputs that belong to each route.
+        instructions: The question that the model answers.
+        model: By default the harness's `decision_model`, else its `model`.
+        min_confidence: A pick below this is not used.
+        default: Runs when the model refuses or is unsure. Without one, that raises `NoRoute`.
+    """
+    rules = rules or {}
+    if not routes or rules.keys() - routes.keys():
+        unknown = [name for name in rules if name not in routes]
+        raise ConfigError(
+            f"{id} has a rule for {unknown[0]!r}, which is not one of its routes {list(routes)}."
+            if unknown
+            else f"{id} has no routes.",
+            code="INVALID_ROUTES",
+        )
+
+    async def refuse(_: I, ctx: Context[Ctx]) -> O:
+        answers = ctx.last_step.answers
+        answer = answers["route"] if answers is not None else None
+        why = f"refused: {answer.reason}" if isinstance(answer, Refusal) else "was unsure."
+        raise NoRoute(
+            f"No rule matched, and the model {why} Give {id} a default.",
+            probabilities=answer.probabilities if isinstance(answer, ChoiceAnswer) else {},
+        )
+
+    question = choice(list(routes), instructions, descriptions=descriptions, examples=examples)
+    pick = decide({"route": question}, id="pick", model=model)
+    first = next(iter(routes.values()))
+    gives = getattr(first, "output_type", Any)
+    by_model: Step[Ctx, I, O] = route_switch(
+        pick, on="route", min_confidence=min_confidence, id="by_model" if rules else id
+    ).cases(routes, uncertain=default or pure_step(refuse, "no_route", takes=Any, gives=gives))
+    if not rules:
+        return by_model
+    by_rule = [when(test, routes[name]) for name, test in rules.items()]
+    return conditional(*by_rule, otherwise(by_model), id=id)

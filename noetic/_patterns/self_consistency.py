@@ -1,0 +1,115 @@
+"""`self_consistency`: the answer that most samples give."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from noetic import ChatModel, Fulfilled, ModelParams, Rejected, Step, call_model, in_parallel
+from noetic._patterns.common import check_count
+from noetic._patterns.errors import NoSolution
+from noetic.errors import RunError
+
+_INSTRUCTIONS = "Think step by step. End with one line of the form `Answer: <the answer alone>`."
+_ANSWER = re.compile(r"^[ \t*#]*(?:final )?answer\**:[\s*]*(.*)", re.MULTILINE | re.IGNORECASE)
+# A slash or a colon between digits stays, or 1/2 would vote with 12.
+_PUNCTUATION = re.compile(r"[^\w\s./:-]|(?<!\d)[/:]|[/:](?!\d)")
+
+
+@dataclass(frozen=True, slots=True)
+class Consensus:
+    """The outcome of a vote.
+
+    Attributes:
+        answer: The winner, as it was first written.
+        votes: How many samples gave it.
+        samples: How many samples gave any answer.
+        agreement: `votes / samples`, to three places.
+        tally: The votes of every answer, most first.
+    """
+
+    answer: str
+    votes: int
+    samples: int
+    agreement: float
+    tally: dict[str, int]
+
+
+def _last_answer(reply: str) -> str:
+    lines: list[str] = _ANSWER.findall(reply) or reply.strip().splitlines()
+    return lines[-1].strip("* \t\r")
+
+
+def _normalized(answer: str) -> str:
+    bare = " ".join(_PUNCTUATION.sub("", answer.casefold()).split()).rstrip(". ")
+    return bare or answer
+
+
+def self_consistency(
+    *,
+    id: str = "self_consistency",
+    samples: int = 5,
+    model: str | ChatModel | None = None,
+    instructions: str = "",
+    params: ModelParams | None = None,
+    extract: Callable[[str], str | None] = _last_answer,
+    normalize: Callable[[str], str] = _normalized,
+    concurrency: int | None = None,
+) -> Step[object, object, Consensus]:
+    """Ask a model several times at once, and give the commonest answer. Ties go to the earliest.
+
+    A sample that fails or has no answer does not vote. If none votes, it raises `NoSolution`.
+
+    Args:
+        id: The step's name.
+        samples: How many times to ask.
+        model: By default, the harness's.
+        instructions: These come before the request to reason and end with an `Answer:` line.
+        params: The temperature is 0.8 unless set here. A seed goes up by one for each sample.
+        extract: Finds the answer in a reply. By default, the last `Answer:` line or the last line.
+        normalize: Answers vote together when this gives the same text. By default it drops case,
+            spacing and most punctuation.
+        concurrency: The most samples at once. By default, all.
+    """
+    check_count(samples, f"samples of {id}")
+    given = params or ModelParams()
+    if given.temperature is None:
+        given = replace(given, temperature=0.8)
+    paths = [
+        call_model(
+            id="sample",
+            model=model,
+            instructions=f"{instructions}\n\n{_INSTRUCTIONS}".strip(),
+            params=given if given.seed is None else replace(given, seed=given.seed + number),
+        )
+        for number in range(samples)
+    ]
+
+    def vote(outcomes: list[Fulfilled[str] | Rejected]) -> Consensus:
+        groups: dict[str, list[str]] = {}
+        for outcome in outcomes:
+            if isinstance(outcome, Rejected):
+                if not isinstance(outcome.error, RunError):
+                    raise outcome.error
+            elif answer := extract(outcome.value):
+                groups.setdefault(normalize(answer), []).append(answer)
+        if not groups:
+            raise _no_votes(outcomes)
+        ranked = sorted(groups.values(), key=len, reverse=True)  # Stable, so the earliest leads.
+        votes, cast = len(ranked[0]), sum(map(len, ranked))
+        tally = {group[0]: len(group) for group in ranked}
+        return Consensus(ranked[0][0], votes, cast, round(votes / cast, 3), tally)
+
+    return in_parallel(paths, mode="settle", merge=vote, concurrency=concurrency, id=id)
+
+
+def _no_votes(outcomes: list[Fulfilled[str] | Rejected]) -> NoSolution:
+    reasons = [
+        o.error.message if isinstance(o, Rejected) else "It has no answer." for o in outcomes
+    ]
+    error = NoSolution(
+        f"None of the {len(outcomes)} samples gave an answer. The first: {reasons[0]}",
+        candidates=[o.value if isinstance(o, Fulfilled) else "" for o in outcomes],
+        feedback=reasons,
+    )
+    error.__cause__ = next((o.error for o in outcomes if isinstance(o, Rejected)), None)
+    return error

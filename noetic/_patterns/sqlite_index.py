@@ -1,0 +1,221 @@
+"""`SQLiteIndex`: full-text search, and search by meaning, in one file."""
+
+import json
+import os
+import re
+import sqlite3
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+
+from noetic import AgentHarness, Context, embed
+from noetic._patterns.common import check_count
+from noetic._patterns.index import Passage
+from noetic.errors import ConfigError
+from noetic.models import EmbeddingModel
+
+T = TypeVar("T")
+
+_APPLICATION_ID = 0x4E4F4958  # "NOIX"
+_VERSION = 1
+_SCHEMA = (
+    """CREATE TABLE passages (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
+        text TEXT NOT NULL, metadata TEXT NOT NULL, vector BLOB)""",
+    "CREATE INDEX unembedded ON passages (number) WHERE vector IS NULL",
+    "CREATE TABLE embedding (model TEXT NOT NULL, dimensions INTEGER NOT NULL)",
+    """CREATE VIRTUAL TABLE words USING fts5 (text, content=passages, content_rowid=number,
+        tokenize='porter unicode61 remove_diacritics 2')""",
+    """CREATE TRIGGER added AFTER INSERT ON passages BEGIN
+        INSERT INTO words (rowid, text) VALUES (new.number, new.text); END""",
+    """CREATE TRIGGER removed AFTER DELETE ON passages BEGIN
+        INSERT INTO words (words, rowid, text) VALUES ('delete', old.number, old.text); END""",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_VERSION}",
+)
+# Everything in ASCII but letters and digits, so no quote or operator reaches the query.
+_SEPARATORS = re.compile(r"[\s\x00-/:-@\[-`{-\x7f\ud800-\udfff]+")
+_MOST_WORDS = 256
+_BATCH = 64
+# Reciprocal rank fusion: how deep each ranking is read, and how little its first places stand out.
+_DEPTH, _SMOOTHING = 50, 60
+
+
+class SQLiteIndex:
+    """An `Index` in a SQLite file. It holds nothing open, and tasks and processes can share it.
+
+    Args:
+        path: The file. It is created if need be.
+        model: An embedding model, such as `"local"`. With one, the ranking by words (BM25) is
+            fused with a ranking by meaning, which needs numpy.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, model: str | EmbeddingModel | None = None
+    ) -> None:
+        if os.fspath(path) in ("", ":memory:"):
+            raise ConfigError("An index needs a file.", code="INVALID_INDEX", hint="Give a path.")
+        if model is not None and find_spec("numpy") is None:
+            hint = 'Install it with: pip install "noetic[local]"'
+            raise ConfigError("Search by meaning needs numpy.", code="MISSING_EXTRA", hint=hint)
+        self._path = Path(path).absolute()
+        self._embed = None if model is None else embed(model)
+        self._model = model if model is None or isinstance(model, str) else model.name
+        self._harness = AgentHarness(name="index")
+        is_new = not self._path.is_file() or not self._path.stat().st_size
+        self._transact(self._prepare, "IMMEDIATE" if is_new else "DEFERRED")
+
+    async def add(self, passages: Iterable[Passage], /) -> None:
+        """Store the passages, all or none, in place of any with the same ids.
+
+        Then embed every stored passage that has no vector. If that fails, the passages can still
+        be found by their words, and the next `add` carries on.
+        """
+        rows = [_row(passage) for passage in passages]
+        if twice := [name for name, count in Counter(row[0] for row in rows).items() if count > 1]:
+            raise ConfigError(f"Two passages have the id {twice[0]!r}.", code="INVALID_PASSAGE")
+
+        def store(db: sqlite3.Connection) -> None:
+            changed = "DELETE FROM passages WHERE id = ? AND text != ?"
+            db.executemany(changed, (row[:2] for row in rows))
+            db.executemany(
+                "INSERT INTO passages (id, text, metadata) VALUES (?, ?, ?) "
+                "ON CONFLICT (id) DO UPDATE SET metadata = excluded.metadata",
+                rows,
+            )
+
+        await self._write(store)
+        while self._embed is not None and await self._embed_batch():
+            pass
+
+    async def remove(self, ids: Iterable[str], /) -> None:
+        """Drop the passages with these ids. An unknown id is passed over."""
+        rows = [(ids,)] if isinstance(ids, str) else [(name,) for name in ids]
+        await self._write(lambda db: db.executemany("DELETE FROM passages WHERE id = ?", rows))
+
+    async def search(
+        self, query: str, /, *, limit: int = 5, ctx: Context[object] | None = None
+    ) -> list[Passage]:
+        """Give the best passages. The query is plain text, and has no operators.
+
+        With `ctx`, embedding the query counts towards that run's usage and budget.
+        """
+        check_count(limit, "The limit of a search")
+        words = list(dict.fromkeys(filter(None, _SEPARATORS.split(query))))[:_MOST_WORDS]
+        if not words:
+            return []
+        vectors = await self._vectors([query.encode(errors="replace").decode()], ctx)
+        depth = max(limit, _DEPTH) if vectors else limit
+
+        def find(db: sqlite3.Connection) -> list[Passage]:
+            matching = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rank LIMIT ?"
+            any_word = " OR ".join(f'"{word}"' for word in words)
+            by_words = [number for (number,) in db.execute(matching, (any_word, depth))]
+            scores: dict[int, float] = {}
+            for ranking in (by_words, *(self._nearest(db, each, depth) for each in vectors)):
+                for place, number in enumerate(ranking):
+                    scores[number] = scores.get(number, 0) + 1 / (_SMOOTHING + place)
+            best = sorted(scores, key=scores.__getitem__, reverse=True)[:limit]
+            select = "SELECT id, text, metadata FROM passages WHERE number = ?"
+            rows = (db.execute(select, (number,)).fetchone() for number in best)
+            return [Passage(name, text, json.loads(metadata)) for name, text, metadata in rows]
+
+        return await anyio.to_thread.run_sync(self._transact, find)
+
+    async def _vectors(
+        self, texts: Sequence[str], ctx: Context[object] | None = None
+    ) -> list[list[float]]:
+        if self._embed is None or not texts:
+            return []
+        return await (self._harness if ctx is None else ctx).run(self._embed, texts)
+
+    async def _embed_batch(self) -> bool:
+        select = f"SELECT id, text FROM passages WHERE vector IS NULL LIMIT {_BATCH}"
+        rows = await anyio.to_thread.run_sync(
+            self._transact, lambda db: db.execute(select).fetchall()
+        )
+        vectors = await self._vectors([text for _, text in rows])
+
+        def store(db: sqlite3.Connection) -> None:
+            for (name, text), vector in zip(rows, vectors, strict=True):
+                if not self._check_model(db, len(vector)):
+                    db.execute("INSERT INTO embedding VALUES (?, ?)", (self._model, len(vector)))
+                db.execute(
+                    "UPDATE passages SET vector = ? WHERE id = ? AND text = ?",
+                    (struct.pack(f"<{len(vector)}f", *vector), name, text),
+                )
+
+        if rows:
+            await self._write(store)
+        return bool(rows)
+
+    def _nearest(self, db: sqlite3.Connection, query: list[float], depth: int) -> list[int]:
+        import numpy
+
+        self._check_model(db, len(query))
+        best: list[tuple[float, int]] = []
+        cursor = db.execute("SELECT number, vector FROM passages WHERE vector IS NOT NULL")
+        while rows := cursor.fetchmany(4096):
+            numbers, blobs = zip(*rows, strict=True)
+            matrix = numpy.frombuffer(b"".join(blobs), "<f4").reshape(len(rows), -1)
+            lengths = numpy.linalg.norm(matrix, axis=1).clip(min=1e-12)
+            distances = -(matrix @ numpy.array(query, "<f4")) / lengths
+            best = sorted([*best, *zip(distances.tolist(), numbers, strict=True)])[:depth]
+        return [number for _, number in best]
+
+    def _check_model(self, db: sqlite3.Connection, dimensions: int | None = None) -> bool:
+        """Refuse vectors that cannot be compared with those stored. Say whether any are."""
+        stored = db.execute("SELECT model, dimensions FROM embedding").fetchone()
+        if stored and self._model and stored != (self._model, dimensions or stored[1]):
+            raise self._unusable(
+                f"its vectors are from {stored[0]}, with {stored[1]} dimensions, "
+                f"and do not match those of {self._model}",
+                "Use that model, or build another index.",
+            )
+        return stored is not None
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        if db.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
+            for statement in _SCHEMA:
+                db.execute(statement)
+        elif db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+            raise self._unusable("it is another kind of database", "Give another path.")
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > _VERSION:
+            problem = f"its format is version {version}, and this library reads up to {_VERSION}"
+            raise self._unusable(problem, "Upgrade noetic.")
+        self._check_model(db)
+
+    async def _write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        await anyio.to_thread.run_sync(self._transact, work, "IMMEDIATE")
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T], mode: str = "DEFERRED") -> T:
+        try:
+            with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db, db:
+                db.execute(f"BEGIN {mode}")
+                return work(db)
+        except sqlite3.Error as error:
+            raise self._unusable(str(error), "Check the file and its folder.") from error
+
+    def _unusable(self, problem: str, hint: str) -> ConfigError:
+        message = f"The index {self._path} cannot be used: {problem}."
+        return ConfigError(message, code="INVALID_INDEX", hint=hint)
+
+
+def _row(passage: Passage) -> tuple[str, str, str]:
+    try:
+        if not passage.id.strip() or not passage.text.strip():
+            raise ValueError("its id or its text is blank")
+        (passage.id + passage.text).encode()
+        return passage.id, passage.text, json.dumps(passage.metadata)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ConfigError(
+            f"{repr(passage)[:80]} cannot be stored: {error}.",
+            code="INVALID_PASSAGE",
+            hint="Give Passage(id, text), with metadata that is JSON.",
+        ) from error

@@ -1,0 +1,178 @@
+"""`state_machine`: named states, moved between by events."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias
+
+from typing_extensions import TypeVar
+
+from noetic import Channel, Context, Step, accept, ask, run_code
+from noetic._patterns.common import (
+    Ctx,
+    I,
+    argument_of,
+    check_count,
+    check_step,
+    first_known,
+    pure_step,
+)
+from noetic.errors import ConfigError, LimitExceeded, StepError
+
+I_co = TypeVar("I_co", covariant=True, default=Any)
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    """An event for a `state_machine`. `data` is JSON. A bare name will do for one with none."""
+
+    name: str
+    data: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Visit(Generic[I_co]):
+    """Where a machine is.
+
+    Attributes:
+        state: The current state.
+        event: For a guard, the event to judge. Otherwise the one that led here, which for the
+            initial state is `Trigger("start")`.
+        input: The machine's input.
+    """
+
+    state: str
+    event: Trigger
+    input: I_co
+
+
+@dataclass(frozen=True, slots=True)
+class MachineResult:
+    """The terminal `state`, the `path` of states from the initial one, and the last `event`."""
+
+    state: str
+    path: tuple[str, ...]
+    event: Trigger
+
+
+Transitions: TypeAlias = Mapping[str, Mapping[str, str | Callable[[Visit[I]], str | None]]]
+
+
+def state_machine(
+    transitions: Transitions[I],
+    *,
+    initial: str,
+    terminal: Collection[str],
+    id: str = "state_machine",
+    on_enter: Mapping[str, Step[Ctx, Visit[I], Trigger | str | None]] | None = None,
+    events: Channel[Trigger] | Channel[str] | Step[Ctx, Visit[I], Trigger | str] | None = None,
+    max_events: int = 1000,
+) -> Step[Ctx, I, MachineResult]:
+    """Move between states until one is terminal. An event with no rule changes nothing.
+
+    Args:
+        transitions: For each state and event name, the next state or a guard. A guard is a pure
+            function of the `Visit` that gives the next state, or `None` to stay.
+        initial: The first state.
+        terminal: The states that end it.
+        id: The step's name.
+        on_enter: A step to run on entering each state, the initial and terminal ones too. It may
+            give the next event; after `None` the machine waits for one from outside.
+        events: Where outside events come from: a channel, or a step that gives the next. By
+            default the run pauses and asks, so that `resume` can bring it after a restart.
+        max_events: Needing more than this many, ignored ones included, raises `LimitExceeded`.
+    """
+    entries = dict(on_enter or {})
+    ends = [terminal] if isinstance(terminal, str) else list(terminal)
+    states = [*transitions, *ends]
+    _check(id, transitions, initial, ends, entries)
+    check_count(max_events, f"max_events of {id}")
+    rules = {
+        (state, name): rule if isinstance(rule, str) else run_code(rule, pure=True)
+        for state, by_name in transitions.items()
+        for name, rule in by_name.items()
+    }
+    wait = _source(events, transitions, id)
+
+    async def run_machine(value: I, ctx: Context[Ctx]) -> MachineResult:
+        async def enter(visit: Visit[I]) -> object:
+            path.append(visit.state)
+            return await ctx.run(entries[visit.state], visit) if visit.state in entries else None
+
+        path: list[str] = []
+        visit = Visit(initial, Trigger("start"), value)
+        raised, seen = await enter(visit), 0
+        while visit.state not in ends:
+            if (seen := seen + 1) > max_events:
+                raise LimitExceeded(f"Still in {visit.state!r} after max_events ({max_events}).")
+            event = _as_trigger(await ctx.run(wait, visit) if raised is None else raised, visit)
+            rule, raised = rules.get((visit.state, event.name)), None
+            asked = Visit(visit.state, event, value)
+            target = await ctx.run(rule, asked) if isinstance(rule, Step) else rule
+            if target is not None:
+                _check_known(id, f"the guard of {event.name!r} in {visit.state!r}", target, states)
+                visit = Visit(target, event, value)
+                raised = await enter(visit)
+        return MachineResult(visit.state, tuple(path), visit.event)
+
+    readers = [
+        step for step in (*entries.values(), *rules.values(), wait) if isinstance(step, Step)
+    ]
+    takes = first_known(argument_of(step.input_type) for step in readers)
+    return pure_step(run_machine, id, takes=takes, gives=MachineResult)
+
+
+def _source(
+    events: Channel[Any] | Step[Ctx, Visit[I], object] | None, transitions: Transitions[I], id: str
+) -> Step[Ctx, Visit[I], object]:
+    def question(state: str) -> str:
+        return f"{id} is in {state!r}, and waits for one of {list(transitions[state])}."
+
+    if events is None:
+        state_of = run_code(lambda visit: visit.state, id="state", pure=True)
+        return state_of >> ask(question, id="event", accept=accept.typed(Trigger | str))
+    if isinstance(events, Channel):
+
+        async def receive(visit: object, ctx: Context[object]) -> object:
+            return await ctx.recv(events, timeout=None)
+
+        return run_code(receive, id="event", pure=True)
+    check_step(events, f"events of {id}")
+    return events
+
+
+def _as_trigger(given: object, visit: Visit[object]) -> Trigger:
+    if not isinstance(given, Trigger | str):
+        raise StepError(f"In {visit.state!r} the event is {given!r}. Give a Trigger or a name.")
+    return Trigger(given) if isinstance(given, str) else given
+
+
+def _check(
+    id: str,
+    transitions: Transitions[Any],
+    initial: str,
+    terminal: Collection[str],
+    entries: Mapping[str, object],
+) -> None:
+    if not terminal:
+        raise ConfigError(f"{id} has no terminal state.", code="INVALID_MACHINE")
+    states = [*transitions, *terminal]
+    _check_known(id, "initial", initial, states)
+    for state, step in entries.items():
+        _check_known(id, "on_enter", state, states)
+        check_step(step, f"on_enter[{state!r}] of {id}")
+    for state, rules in transitions.items():
+        if bool(rules) == (state in terminal):
+            fault = "is terminal, yet has transitions" if rules else "has no way out"
+            raise ConfigError(f"In {id}, the state {state!r} {fault}.", code="INVALID_MACHINE")
+        for name, rule in rules.items():
+            if not callable(rule):
+                _check_known(id, f"the event {name!r} of {state!r}", rule, states)
+
+
+def _check_known(id: str, where: str, state: object, states: Collection[str]) -> None:
+    if state not in states:
+        raise ConfigError(
+            f"In {id}, {where} names the unknown state {state!r}.",
+            code="UNKNOWN_STATE",
+            hint=f"The states, from transitions and terminal, are {list(states)}.",
+        )
