@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from typing_extensions import TypeAliasType
+
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
 
@@ -37,7 +39,11 @@ def _adapter(declared: Any, spelling: str) -> TypeAdapter[Any]:
     except PydanticUserError as error:
         if error.code != "type-adapter-config-unused":
             raise
+    if hasattr(declared, "__pydantic_core_schema__"):  # A model keeps its own config.
         return TypeAdapter(declared)
+    # A dataclass or a TypedDict takes a config only when it is not the outermost type.
+    alias: Any = TypeAliasType
+    return TypeAdapter(alias(getattr(declared, "__name__", "Value"), declared), config=lossless)
 
 
 def encode(value: object, declared: object) -> str:
@@ -99,9 +105,8 @@ def _with_sets_sorted(value: object, plain: Any) -> Any:
         if len(parts) == len(plain):
             return {k: _with_sets_sorted(p, plain[k]) for k, p in zip(plain, parts, strict=True)}
     elif isinstance(value, set | frozenset | list | tuple) and isinstance(plain, list):
-        if len(value) == len(plain):
-            each = list(map(_with_sets_sorted, value, plain))
-            return each if isinstance(value, list | tuple) else sorted(each, key=json.dumps)
+        each = list(map(_with_sets_sorted, value, plain)) if len(value) == len(plain) else plain
+        return each if isinstance(value, list | tuple) else sorted(each, key=json.dumps)
     return plain
 
 
