@@ -24,6 +24,21 @@ O = TypeVar("O", default=Any)
 A = TypeVar("A", default=Any)
 T = TypeVar("T")
 
+# Pyright checks a lambda against a type variable that nothing has fixed, and so refuses its body,
+# unless a union offers it `Any` too. mypy needs no such offer, and infers less when it has one.
+MYPY = False
+if MYPY:
+
+    class Untyped(Generic[O_co]):
+        """Nothing is one of these."""
+
+    class AnyFunction(Generic[O_co]):
+        """Nothing is one of these."""
+
+else:
+    Untyped: TypeAlias = Callable[[Any], T]
+    AnyFunction: TypeAlias = Callable[..., T]
+
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
 Lazy: TypeAlias = T | Callable[[Context[Any]], MaybeAwaitable[T]]
 ItemSource: TypeAlias = Callable[[Any, Context[Any]], object]
@@ -93,7 +108,10 @@ class Step(Generic[Ctx_contra, I_contra, O_co]):
     def __rshift__(self: Step[object, I, A], other: Step[Ctx, A, O], /) -> Step[Ctx, I, O]: ...
     @overload
     def __rshift__(self: Step[Ctx, I, A], other: Step[Ctx, A, O], /) -> Step[Ctx, I, O]: ...
+    @overload
+    def __rshift__(self: Step[Any, I, A], other: Step[Any, A, O], /) -> Step[Any, I, O]: ...
     def __rshift__(self, other: AnyStep, /) -> AnyStep:
+        """Give the sequence of this step and then `other`."""
         return as_step([self, other], "the >> chain")
 
     def map(self, function: Callable[[O_co], O], /) -> Step[Ctx_contra, I_contra, O]:
@@ -105,10 +123,16 @@ class Step(Generic[Ctx_contra, I_contra, O_co]):
     def __repr__(self) -> str:
         return f"<{self.kind} {self.id!r}>"
 
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        from noetic._steps.drawing import draw
+
+        return {"text/plain": draw(self)}
+
 
 AnyStep: TypeAlias = Step[Any, Any, Any]
 StepList: TypeAlias = Sequence[AnyStep]
 Steps: TypeAlias = Step[Ctx, I, O] | StepList
+"""A step or a list of steps. The mypy plugin checks a list given to any parameter of this type."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -166,13 +190,13 @@ def as_step(steps: object, where: str) -> AnyStep:
     if len(parts) == 1:
         return parts[0]
     for before, after in itertools.pairwise(parts):
-        check_link(_last(before), _first(after))
+        check_link(last_of(before), first_of(after))
     name = " > ".join(part.id for part in parts)
     return StepSequence(
         id=name if len(name) <= 200 else f"{name[:199]}…",
         parts=parts,
-        first=_first(parts[0]),
-        last=_last(parts[-1]),
+        first=first_of(parts[0]),
+        last=last_of(parts[-1]),
     )
 
 
@@ -205,11 +229,11 @@ def common_type(types: Iterable[object]) -> object:
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/#[]@"}
 
 
-def _first(step: AnyStep) -> AnyStep:
+def first_of(step: AnyStep) -> AnyStep:
     return step.first if isinstance(step, StepSequence) else step
 
 
-def _last(step: AnyStep) -> AnyStep:
+def last_of(step: AnyStep) -> AnyStep:
     return step.last if isinstance(step, StepSequence) else step
 
 

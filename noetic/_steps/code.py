@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Protocol, Unpack, overload
 
 from noetic._steps import functions
-from noetic._steps.base import Ctx, Ctx_contra, I, I_contra, O, O_co, Step, StepOptions, named
+from noetic._steps.base import (
+    AnyFunction,
+    AnyStep,
+    Ctx,
+    Ctx_contra,
+    I,
+    I_contra,
+    O,
+    O_co,
+    Step,
+    StepOptions,
+    Untyped,
+    named,
+)
 from noetic._steps.context import Context
 from noetic._values import bounds
 from noetic._values.bounds import Duration
@@ -35,6 +50,21 @@ class RunCode(Step[Ctx_contra, I_contra, O_co]):
     def output_type(self) -> object:
         return functions.output_type(self.execute)
 
+    @property
+    def children(self) -> Sequence[tuple[str, AnyStep]]:
+        """The steps that a pure function holds from its enclosing scope, by variable or by key.
+
+        Steps that hold each other make a cycle, so whatever walks these must keep a seen set.
+        """
+        found: list[tuple[object, object]] = []
+        if self.pure and self.takes_ctx and inspect.isfunction(self.execute):
+            names = self.execute.__code__.co_freevars
+            for name, cell in zip(names, self.execute.__closure__ or (), strict=True):
+                with suppress(ValueError):  # The cell is still empty.
+                    held = cell.cell_contents
+                    found += held.items() if isinstance(held, dict) else [(name, held)]
+        return [(str(key), s) for key, s in found if isinstance(s, Step) and s is not self]
+
 
 class CodeOptions(StepOptions, total=False):
     retry: RetryPolicy | None
@@ -58,22 +88,25 @@ class CodeDecorator(Protocol):
 
 @overload
 def run_code(
-    execute: Callable[[I], Awaitable[O]], **options: Unpack[CodeOptions]
+    execute: Callable[[I], Awaitable[O]] | Untyped[Awaitable[O]], **options: Unpack[CodeOptions]
 ) -> Step[object, I, O]: ...
 @overload
-def run_code(execute: Callable[[I], O], **options: Unpack[CodeOptions]) -> Step[object, I, O]: ...
+def run_code(
+    execute: Callable[[I], O] | Untyped[O], **options: Unpack[CodeOptions]
+) -> Step[object, I, O]: ...
 @overload
 def run_code(
-    execute: Callable[[I, Context[Ctx]], Awaitable[O]], **options: Unpack[CodeOptions]
+    execute: Callable[[I, Context[Ctx]], Awaitable[O]] | AnyFunction[Awaitable[O]],
+    **options: Unpack[CodeOptions],
 ) -> Step[Ctx, I, O]: ...
 @overload
 def run_code(
-    execute: Callable[[I, Context[Ctx]], O], **options: Unpack[CodeOptions]
+    execute: Callable[[I, Context[Ctx]], O] | AnyFunction[O], **options: Unpack[CodeOptions]
 ) -> Step[Ctx, I, O]: ...
 @overload
 def run_code(**options: Unpack[CodeOptions]) -> CodeDecorator: ...
 def run_code(
-    execute: Callable[..., object] | None = None,
+    execute: Any = None,
     *,
     retry: RetryPolicy | None = None,
     timeout: Duration | None = None,

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, Unpack, overload
 
 from noetic._steps import functions
 from noetic._steps.base import (
+    A,
+    AnyFunction,
     AnyStep,
     Ctx,
     Ctx_contra,
@@ -30,8 +32,14 @@ from noetic._values.errors import ConfigError
 
 Test: TypeAlias = (
     Callable[[I], MaybeAwaitable[bool]]
-    | Callable[[I, Context[Ctx]], MaybeAwaitable[bool]]
+    | Callable[[I, Context[Any]], MaybeAwaitable[bool]]
+    | AnyFunction[MaybeAwaitable[bool]]
     | Step[Ctx, I, bool]
+)
+Route: TypeAlias = (
+    Callable[[I], MaybeAwaitable[A]]
+    | Callable[[I, Context[Ctx]], MaybeAwaitable[A]]
+    | AnyFunction[MaybeAwaitable[A]]
 )
 
 
@@ -103,15 +111,13 @@ def otherwise(step: Steps[Ctx, I, O]) -> Otherwise[Ctx, I, O]:
 
 @overload
 def conditional(
-    route: Callable[[I], MaybeAwaitable[Step[Ctx, I, O]]]
-    | Callable[[I, Context[Ctx]], MaybeAwaitable[Step[Ctx, I, O]]],
+    route: Route[I, Step[Ctx, I, O], Ctx],
     /,
     **options: Unpack[StepOptions],
 ) -> Step[Ctx, I, O]: ...
 @overload
 def conditional(
-    route: Callable[[I], MaybeAwaitable[Steps[Ctx, I, O] | None]]
-    | Callable[[I, Context[Ctx]], MaybeAwaitable[Steps[Ctx, I, O] | None]],
+    route: Route[I, Steps[Ctx, I, O] | None, Ctx],
     /,
     **options: Unpack[StepOptions],
 ) -> Step[Ctx, I, I | O]: ...
@@ -123,6 +129,8 @@ def conditional(
 def conditional(
     *clauses: When[Ctx, I, O] | Otherwise[Ctx, I, O], **options: Unpack[StepOptions]
 ) -> Step[Ctx, I, O]: ...
+@overload
+def conditional(*clauses: When | Otherwise, **options: Unpack[StepOptions]) -> AnyStep: ...
 def conditional(*clauses: object, **options: Unpack[StepOptions]) -> AnyStep:
     """Run the step that a route or the first matching clause picks. No pick gives the input.
 

@@ -6,9 +6,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, Unpack, overload
 
-from noetic._steps.base import Ctx_contra, I_contra, Lazy, O_co, Step, StepOptions, named
+from noetic._steps.base import (
+    Ctx,
+    Ctx_contra,
+    I_contra,
+    Lazy,
+    O_co,
+    Step,
+    StepOptions,
+    Untyped,
+    named,
+)
 from noetic._steps.context import Context
-from noetic._steps.model import Needs, check_model
+from noetic._steps.model import check_model
 from noetic._values import bounds
 from noetic._values.chat import ChatModel
 from noetic._values.deciding import Calibrator, DecisionModel
@@ -18,6 +28,7 @@ from noetic._values.questions import AnyQuestion, Question
 
 Q = TypeVar("Q", bound=Questions)
 Decider: TypeAlias = str | DecisionModel | ChatModel
+Selector: TypeAlias = Callable[[Context[Ctx]], object] | Untyped[object]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,24 +62,29 @@ class DecideOptions(StepOptions, total=False):
 
 @overload
 def decide(
-    questions: type[Q],
-    *,
-    context: Callable[[Context[Needs]], object] | None = None,
-    **options: Unpack[DecideOptions],
-) -> Step[Needs, object, Q]: ...
+    questions: type[Q], *, context: None = None, **options: Unpack[DecideOptions]
+) -> Step[object, object, Q]: ...
+@overload
+def decide(
+    questions: type[Q], *, context: Selector[Ctx] | None, **options: Unpack[DecideOptions]
+) -> Step[Ctx, object, Q]: ...
+@overload
+def decide(
+    questions: Mapping[str, AnyQuestion], *, context: None = None, **options: Unpack[DecideOptions]
+) -> Step[object, object, Questions]: ...
 @overload
 def decide(
     questions: Mapping[str, AnyQuestion],
     *,
-    context: Callable[[Context[Needs]], object] | None = None,
+    context: Selector[Ctx] | None,
     **options: Unpack[DecideOptions],
-) -> Step[Needs, object, Questions]: ...
+) -> Step[Ctx, object, Questions]: ...
 def decide(
     questions: type[Questions] | Mapping[str, AnyQuestion],
     *,
     model: Lazy[Decider] | None = None,
     instructions: Lazy[str] = "",
-    context: Callable[[Context[Any]], object] | None = None,
+    context: Any = None,
     samples: int = 1,
     calibration: Calibrator | None = None,
     reuse: bool = True,

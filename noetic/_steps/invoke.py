@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Unpack
+from typing import ClassVar, Literal, Protocol, Unpack
 
 from noetic._steps.base import Ctx, Ctx_contra, I_contra, O, O_co, Step, StepOptions, named
 from noetic._steps.tools import AnyTool, Tool
 from noetic._values.errors import ConfigError
+
+
+class Fields(Protocol[O_co]):
+    """The input of `invoke_tool`, as the mypy plugin types it: whatever has these fields."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,11 +1,27 @@
-"""The check, when a sequence is built, that one step's output can be the next one's input."""
+"""The check, when a sequence is built, that one step's output can be the next one's input.
 
-from typing import Protocol
+It refuses only what is plainly wrong: no value of the one type is a value of the other. So a union
+passes if any member may, a base class passes into its subclass, and what it cannot judge passes.
+"""
+
+import numbers
+from abc import ABCMeta
+from collections import abc
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
+
+from typing_extensions import is_protocol, is_typeddict
 
 from noetic._values.codec import type_name
 from noetic._values.errors import ConfigError
 
-_PLAIN = (str, int, float, bytes)
+_NUMBERS = (int, float, complex)
+_BINARY = (bytes, bytearray, memoryview)
+# The generic classes whose arguments are known to be their items, or their keys and values.
+_COLLECTIONS = (list, set, frozenset, abc.Sequence, abc.Set, abc.Collection, abc.Iterable)
+_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+# An alias may contain itself.
+_MAX_DEPTH = 6
 
 
 class Typed(Protocol):
@@ -17,16 +33,92 @@ class Typed(Protocol):
     def output_type(self) -> object: ...
 
 
-def check_link(before: Typed, after: Typed) -> None:
+def check_link(before: Typed, after: Typed, *, hint: str = "") -> None:
     gives, takes = before.output_type, after.input_type
-    if (
-        gives is not takes
-        and gives in _PLAIN
-        and takes in _PLAIN
-        and (gives, takes) != (int, float)
-    ):
+    if _disagree(gives, takes, _MAX_DEPTH):
         raise ConfigError(
             f"Step {before.id!r} gives {type_name(gives)}, "
             f"but step {after.id!r} takes {type_name(takes)}.",
             code="BROKEN_LINK",
+            hint=hint or "Put a step between them that converts it, or correct an annotation.",
         )
+
+
+def _disagree(gives: object, takes: object, depth: int) -> bool:
+    if gives is takes or gives is Any or takes is Any or not depth:
+        return False
+    given, taken = _alternatives(gives), _alternatives(takes)
+    if given is None and taken is None:
+        return _classes_disagree(gives, takes, depth)
+    return all(_disagree(g, t, depth - 1) for g in given or [gives] for t in taken or [takes])
+
+
+def _alternatives(declared: Any) -> abc.Sequence[object] | None:
+    """Open a union, or whatever else stands for other types."""
+    if isinstance(declared, type):
+        return None
+    origin = get_origin(declared)
+    if origin is Union or origin is UnionType:
+        return get_args(declared)
+    if origin is Annotated:
+        return get_args(declared)[:1]
+    if origin is Literal:
+        return [type(value) for value in get_args(declared)]
+    if declared is None:
+        return [NoneType]
+    return [declared.__supertype__] if hasattr(declared, "__supertype__") else None
+
+
+def _classes_disagree(gives: object, takes: object, depth: int) -> bool:
+    giver, taker = _class_of(gives), _class_of(takes)
+    if giver is None or taker is None:
+        return False
+    if issubclass(giver, taker) or issubclass(taker, giver):
+        return any(_disagree(g, t, depth - 1) for g, t in _paired_arguments(gives, takes))
+    if issubclass(giver, _NUMBERS) and taker in _NUMBERS:
+        return taker is int or (taker is float and issubclass(giver, complex))
+    if issubclass(giver, _BINARY) and taker is bytes:
+        return False
+    # A class can be a Sequence, say, by registering later or just by having the methods.
+    return not (_is_open_ended(taker, giver) or _is_open_ended(giver, taker))
+
+
+def _class_of(declared: object) -> type | None:
+    found = get_origin(declared) or declared
+    if is_typeddict(found):
+        return dict
+    if not isinstance(found, type) or is_protocol(found) or Any in found.__mro__:
+        return None
+    # Classes such as typing.IO describe objects that do not derive from them.
+    if found.__module__.startswith("typing"):
+        return None
+    if not _has_usual_rules(type(found)):
+        return None
+    # A generic pydantic model makes a subclass for each set of arguments.
+    generic: type | None = getattr(found, "__pydantic_generic_metadata__", {}).get("origin")
+    return generic or found
+
+
+def _has_usual_rules(metaclass: type) -> bool:
+    """A metaclass may decide for itself what its instances are, as the ones for arrays do."""
+    return all(
+        base in (type, ABCMeta)
+        or base.__module__.startswith("pydantic.")
+        or not {"__instancecheck__", "__subclasscheck__"} & vars(base).keys()
+        for base in metaclass.__mro__
+    )
+
+
+def _is_open_ended(interface: type, other: type) -> bool:
+    is_interface = interface.__module__ in (abc.Sequence.__module__, numbers.__name__, "os")
+    return is_interface and other.__module__ != "builtins"
+
+
+def _paired_arguments(gives: object, takes: object) -> abc.Iterable[tuple[object, object]]:
+    origins, given, taken = (get_origin(gives), get_origin(takes)), get_args(gives), get_args(takes)
+    is_fixed = origins == (tuple, tuple) and ... not in (*given, *taken)
+    is_known = any(all(o in family for o in origins) for family in (_COLLECTIONS, _MAPPINGS))
+    is_unpacked = any(getattr(a, "__unpacked__", False) for a in (*given, *taken))
+    if (is_fixed or is_known) and len(given) == len(taken) and not is_unpacked:
+        return zip(given, taken, strict=True)
+    return ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Never, TypeAlias, Unpack
+from typing import Any, ClassVar, Literal, Never, TypeAlias, Unpack, overload
 
 from noetic._steps import functions
 from noetic._steps.base import (
@@ -18,13 +18,17 @@ from noetic._steps.base import (
     O,
     O_co,
     Step,
+    StepList,
     StepOptions,
     Steps,
     as_step,
+    first_of,
+    last_of,
     named,
 )
 from noetic._steps.context import Context
 from noetic._steps.functions import Callback
+from noetic._steps.links import check_link
 from noetic._steps.stopping import Until, UntilLike, Verdict, as_until
 from noetic._values import bounds
 from noetic._values.bounds import Duration
@@ -92,18 +96,52 @@ class Schedule(Step[Ctx_contra, I_contra, O_co]):
         return [("body", self.body)]
 
 
+class LoopOptions(StepOptions, total=False):
+    max_iterations: int | None
+    inbox: Channel[Any] | None
+    park_timeout: Duration
+    history_size: int
+
+
+@overload
+def loop(
+    steps: StepList,
+    *,
+    until: UntilLike[Any],
+    prepare_next: PrepareNext[Any, Any, Any] | None = None,
+    on_error: OnError[Any] = "abort",
+    **options: Unpack[LoopOptions],
+) -> AnyStep: ...
+@overload
 def loop(
     steps: Steps[Ctx, I, O],
     *,
     until: UntilLike[O],
-    max_iterations: int | None = 1000,
     prepare_next: PrepareNext[O, I, Ctx] | None = None,
     on_error: OnError[Ctx] = "abort",
+    **options: Unpack[LoopOptions],
+) -> Step[Ctx, I, O]: ...
+@overload
+def loop(
+    steps: Steps[Any, I, O],
+    *,
+    until: UntilLike[O],
+    prepare_next: PrepareNext[O, I, Any] | None = None,
+    on_error: OnError[Any] = "abort",
+    **options: Unpack[LoopOptions],
+) -> Step[Any, I, O]: ...
+def loop(
+    steps: Steps,
+    *,
+    until: UntilLike[Any],
+    max_iterations: int | None = 1000,
+    prepare_next: PrepareNext[Any, Any, Any] | None = None,
+    on_error: OnError[Any] = "abort",
     inbox: Channel[Any] | None = None,
     park_timeout: Duration = 0,
     history_size: int = 100,
     **options: Unpack[StepOptions],
-) -> Step[Ctx, I, O]:
+) -> AnyStep:
     """Run the steps, then ask `until`, and repeat on their output. Gives the last output.
 
     Args:
@@ -129,8 +167,13 @@ def loop(
         raise ConfigError(f"{name} has a park_timeout but no inbox.", code="CONFLICTING_OPTIONS")
     prepare, wants_verdict = _preparer(prepare_next, f"prepare_next of {name}")
     limit = None if max_iterations == math.inf else max_iterations
+    body = as_step(steps, name)
+    if prepare is None and limit != 1:
+        check_link(
+            last_of(body), first_of(body), hint=f"To go round again, {name} needs prepare_next."
+        )
     return Loop(
-        body=as_step(steps, name),
+        body=body,
         until=as_until(until),
         max_iterations=bounds.optional_count(limit, f"max_iterations of {name}"),
         history_size=bounds.count(history_size, f"history_size of {name}", least=2),

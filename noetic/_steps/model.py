@@ -10,14 +10,19 @@ from typing_extensions import TypeForm, TypeVar
 
 from noetic._steps import functions
 from noetic._steps.base import (
+    MYPY,
+    AnyFunction,
     AnyStep,
+    Ctx,
     Ctx_contra,
+    I,
     I_contra,
     Lazy,
     O,
     O_co,
     Step,
     StepOptions,
+    Untyped,
     named,
 )
 from noetic._steps.context import Context
@@ -33,8 +38,10 @@ from noetic._values.items import Item
 
 Needs = TypeVar("Needs", default=object)
 Takes = TypeVar("Takes", default=object)
-Tools: TypeAlias = Sequence[Tool[Needs, ..., Any] | Step[Needs, Any, Any]]
-Prompt: TypeAlias = str | Callable[[Takes], object] | Callable[[Takes, Context[Needs]], object]
+Tools: TypeAlias = Sequence[Tool[Ctx, ..., Any] | Step[Ctx, Any, Any]]
+Prompt: TypeAlias = (
+    str | Callable[[Takes], object] | Callable[[Takes, Context[Ctx]], object] | AnyFunction[object]
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,24 +96,65 @@ class ModelOptions(StepOptions, total=False):
 
 @overload
 def call_model(
-    *,
-    prompt: Prompt[Takes, Needs] | None = None,
-    tools: Lazy[Tools[Needs]] = (),
-    **options: Unpack[ModelOptions],
-) -> Step[Needs, Takes, str]: ...
+    *, prompt: str | None = ..., **options: Unpack[ModelOptions]
+) -> Step[object, object, str]: ...
+@overload
+def call_model(
+    *, output: TypeForm[O], prompt: str | None = ..., **options: Unpack[ModelOptions]
+) -> Step[object, object, O]: ...
+@overload
+def call_model(
+    *, prompt: Callable[[I], object] | Untyped[object], **options: Unpack[ModelOptions]
+) -> Step[object, I, str]: ...
 @overload
 def call_model(
     *,
     output: TypeForm[O],
-    prompt: Prompt[Takes, Needs] | None = None,
-    tools: Lazy[Tools[Needs]] = (),
+    prompt: Callable[[I], object] | Untyped[object],
     **options: Unpack[ModelOptions],
-) -> Step[Needs, Takes, O]: ...
+) -> Step[object, I, O]: ...
+@overload
+def call_model(
+    *,
+    prompt: Prompt[Takes, Ctx] | None = ...,
+    tools: Lazy[Tools[Ctx]] = ...,
+    **options: Unpack[ModelOptions],
+) -> Step[Ctx, Takes, str]: ...
+@overload
+def call_model(
+    *,
+    output: TypeForm[O],
+    prompt: Prompt[Takes, Ctx] | None = ...,
+    tools: Lazy[Tools[Ctx]] = ...,
+    **options: Unpack[ModelOptions],
+) -> Step[Ctx, Takes, O]: ...
+
+
+# Pyright cannot combine tools that need different protocols. mypy gives `Any` by itself.
+if not MYPY:
+
+    @overload
+    def call_model(
+        *,
+        prompt: Prompt[Takes, Any] | None = ...,
+        tools: Lazy[Tools[Any]],
+        **options: Unpack[ModelOptions],
+    ) -> Step[Any, Takes, str]: ...
+    @overload
+    def call_model(
+        *,
+        output: TypeForm[O],
+        prompt: Prompt[Takes, Any] | None = ...,
+        tools: Lazy[Tools[Any]],
+        **options: Unpack[ModelOptions],
+    ) -> Step[Any, Takes, O]: ...
+
+
 def call_model(
     *,
     model: Lazy[str | ChatModel] | None = None,
     instructions: Lazy[str] = "",
-    prompt: Prompt[Any, Any] | None = None,
+    prompt: Any = None,
     tools: Lazy[Tools[Any]] = (),
     tool_choice: ToolChoice | AnyTool | str = AUTO,
     output: object = str,
@@ -161,7 +209,7 @@ def call_model(
     return CallModel(
         model=model,
         instructions=instructions,
-        prompt=prompt if is_fixed else functions.callback(prompt, f"The prompt of {name}"),  # type: ignore[arg-type]
+        prompt=prompt if is_fixed else functions.callback(prompt, f"The prompt of {name}"),
         tools=by_name,
         tool_choice=choice,
         output=TypedOutput.of(output, output_schema) if is_typed else None,

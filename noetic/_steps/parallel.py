@@ -1,5 +1,8 @@
 """`in_parallel` and `for_each`: many paths at once."""
 
+# A tuple is a sequence too, and its overloads come first on purpose.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
@@ -7,9 +10,12 @@ from dataclasses import dataclass, field
 from types import GenericAlias
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, Unpack, overload
 
+from typing_extensions import TypeVar
+
 from noetic._steps import functions
 from noetic._steps.base import (
     A,
+    AnyFunction,
     AnyStep,
     Ctx,
     Ctx_contra,
@@ -19,6 +25,7 @@ from noetic._steps.base import (
     O,
     O_co,
     Step,
+    StepList,
     StepOptions,
     Steps,
     as_step,
@@ -31,6 +38,11 @@ from noetic._steps.functions import Callback
 from noetic._values import bounds
 from noetic._values.errors import ConfigError, NoeticError
 
+O1 = TypeVar("O1", default=Any)
+O2 = TypeVar("O2", default=Any)
+O3 = TypeVar("O3", default=Any)
+O4 = TypeVar("O4", default=Any)
+O5 = TypeVar("O5", default=Any)
 Mode: TypeAlias = Literal["all", "race", "settle"]
 
 
@@ -55,6 +67,7 @@ Paths: TypeAlias = (
     Sequence[Steps[Ctx, I, O]]
     | Callable[[I], MaybeAwaitable[Sequence[Steps[Ctx, I, O]]]]
     | Callable[[I, Context[Ctx]], MaybeAwaitable[Sequence[Steps[Ctx, I, O]]]]
+    | AnyFunction[MaybeAwaitable[Sequence[Steps[Ctx, I, O]]]]
 )
 Merge: TypeAlias = Callable[[O], MaybeAwaitable[A]] | Callable[[O, Context[Ctx]], MaybeAwaitable[A]]
 
@@ -115,6 +128,101 @@ class ParallelOptions(StepOptions, total=False):
 
 @overload
 def in_parallel(
+    paths: list[StepList] | tuple[StepList, ...],
+    *,
+    mode: Literal["all", "settle"] = "all",
+    merge: Callable[..., object],
+    **options: Unpack[ParallelOptions],
+) -> AnyStep: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O1], Steps[Ctx, I, O2]],
+    *,
+    mode: Literal["all"] = "all",
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, tuple[O1, O2]]: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O1], Steps[Ctx, I, O2], Steps[Ctx, I, O3]],
+    *,
+    mode: Literal["all"] = "all",
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, tuple[O1, O2, O3]]: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O1], Steps[Ctx, I, O2], Steps[Ctx, I, O3], Steps[Ctx, I, O4]],
+    *,
+    mode: Literal["all"] = "all",
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, tuple[O1, O2, O3, O4]]: ...
+@overload
+def in_parallel(
+    paths: tuple[
+        Steps[Ctx, I, O1],
+        Steps[Ctx, I, O2],
+        Steps[Ctx, I, O3],
+        Steps[Ctx, I, O4],
+        Steps[Ctx, I, O5],
+    ],
+    *,
+    mode: Literal["all"] = "all",
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, tuple[O1, O2, O3, O4, O5]]: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O], ...],
+    *,
+    mode: Literal["all"] = "all",
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, tuple[O, ...]]: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O1], Steps[Ctx, I, O2]],
+    *,
+    mode: Literal["all"] = "all",
+    merge: Merge[tuple[O1, O2], A, Ctx],
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, A]: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O1], Steps[Ctx, I, O2], Steps[Ctx, I, O3]],
+    *,
+    mode: Literal["all"] = "all",
+    merge: Merge[tuple[O1, O2, O3], A, Ctx],
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, A]: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O1], Steps[Ctx, I, O2], Steps[Ctx, I, O3], Steps[Ctx, I, O4]],
+    *,
+    mode: Literal["all"] = "all",
+    merge: Merge[tuple[O1, O2, O3, O4], A, Ctx],
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, A]: ...
+@overload
+def in_parallel(
+    paths: tuple[
+        Steps[Ctx, I, O1],
+        Steps[Ctx, I, O2],
+        Steps[Ctx, I, O3],
+        Steps[Ctx, I, O4],
+        Steps[Ctx, I, O5],
+    ],
+    *,
+    mode: Literal["all"] = "all",
+    merge: Merge[tuple[O1, O2, O3, O4, O5], A, Ctx],
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, A]: ...
+@overload
+def in_parallel(
+    paths: tuple[Steps[Ctx, I, O], ...],
+    *,
+    mode: Literal["all"] = "all",
+    merge: Merge[tuple[O, ...], A, Ctx],
+    **options: Unpack[ParallelOptions],
+) -> Step[Ctx, I, A]: ...
+@overload
+def in_parallel(
     paths: Paths[Ctx, I, O], *, mode: Literal["all"] = "all", **options: Unpack[ParallelOptions]
 ) -> Step[Ctx, I, list[O]]: ...
 @overload
@@ -141,6 +249,14 @@ def in_parallel(
     merge: Merge[list[Settled[O]], A, Ctx],
     **options: Unpack[ParallelOptions],
 ) -> Step[Ctx, I, A]: ...
+@overload
+def in_parallel(
+    paths: Sequence[Steps] | Callable[..., object],
+    *,
+    mode: Mode = "all",
+    merge: Callable[..., object] | None = None,
+    **options: Unpack[ParallelOptions],
+) -> AnyStep: ...
 def in_parallel(
     paths: object,
     *,

@@ -71,11 +71,19 @@ class Switch(Generic[Ctx_contra, K]):
     @overload
     def cases(
         self: Switch[object, K],
-        cases: Mapping[K, Step[Ctx, I, O]],
+        cases: Mapping[K, Steps[Ctx, I, O]],
         *,
-        uncertain: Step[Ctx, I, O] | None = None,
-        default: Step[Ctx, I, O] | None = None,
+        uncertain: Steps[Ctx, I, O] | None = None,
+        default: Steps[Ctx, I, O] | None = None,
     ) -> Step[Ctx, I, O]: ...
+    @overload
+    def cases(
+        self,
+        cases: Mapping[K, Steps[Ctx, I, O]],
+        *,
+        uncertain: Steps[Ctx, I, O] | None = None,
+        default: Steps[Ctx, I, O] | None = None,
+    ) -> Step[Ctx_contra, I, O] | Step[Ctx, I, O]: ...
     @overload
     def cases(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Generic, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, overload
 
 from noetic._steps import functions
 from noetic._steps.base import AnyStep, I_contra, MaybeAwaitable, O, O_co, Step
@@ -69,24 +69,51 @@ class Until(Generic[I_contra]):
     repeatable: bool = True
     steps: tuple[AnyStep, ...] = ()
 
-    def __and__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+    @overload
+    def __and__(self: Until[object], other: UntilLike[O], /) -> Until[O]: ...
+    @overload
+    def __and__(self: Until[O], other: UntilLike[O], /) -> Until[O]: ...
+    def __and__(self, other: object, /) -> Until[Any]:
         return combine([self, other], decisive=False)
 
-    def __or__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+    @overload
+    def __or__(self: Until[object], other: UntilLike[O], /) -> Until[O]: ...
+    @overload
+    def __or__(self: Until[O], other: UntilLike[O], /) -> Until[O]: ...
+    def __or__(self, other: object, /) -> Until[Any]:
         return combine([self, other], decisive=True)
 
-    def __rand__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+    @overload
+    def __rand__(self: Until[object], other: UntilLike[O], /) -> Until[O]: ...
+    @overload
+    def __rand__(self: Until[O], other: UntilLike[O], /) -> Until[O]: ...
+    def __rand__(self, other: object, /) -> Until[Any]:
         return combine([other, self], decisive=False)
 
-    def __ror__(self: Until[O], other: UntilLike[O]) -> Until[O]:
+    @overload
+    def __ror__(self: Until[object], other: UntilLike[O], /) -> Until[O]: ...
+    @overload
+    def __ror__(self: Until[O], other: UntilLike[O], /) -> Until[O]: ...
+    def __ror__(self, other: object, /) -> Until[Any]:
         return combine([other, self], decisive=True)
 
     def __repr__(self) -> str:
         return f"<until {self.name}>"
 
 
+class TestWithContext(Protocol[I_contra]):
+    """Not a `Callable`, since mypy types a lambda only when a union has just one of those."""
+
+    def __call__(
+        self, snapshot: Snapshot[I_contra], ctx: Context[Any], /
+    ) -> MaybeAwaitable[bool | Verdict]: ...
+
+
 UntilLike: TypeAlias = (
-    Until[O] | Callable[[Snapshot[O]], MaybeAwaitable[bool | Verdict]] | Step[Any, O, Questions]
+    Until[O]
+    | Callable[[Snapshot[O]], MaybeAwaitable[bool | Verdict]]
+    | TestWithContext[O]
+    | Step[Any, O, Questions]
 )
 
 

@@ -66,6 +66,12 @@ class Tool(Generic[Ctx_contra, P, O_co]):
 
 
 AnyTool: TypeAlias = Tool[Any, ..., Any]
+# The mypy plugin finds the context in any place, and keeps the other parameters.
+ContextLater: TypeAlias = (
+    Callable[Concatenate[Any, Context[Ctx], ...], O]
+    | Callable[Concatenate[Any, Any, Context[Ctx], ...], O]
+    | Callable[Concatenate[Any, Any, Any, Context[Ctx], ...], O]
+)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -86,6 +92,10 @@ class ToolDecorator(Protocol):
     @overload
     def __call__(self, fn: Callable[Concatenate[Context[Ctx], P], O], /) -> Tool[Ctx, P, O]: ...
     @overload
+    def __call__(self, fn: ContextLater[Ctx, Awaitable[O]], /) -> Tool[Ctx, ..., O]: ...
+    @overload
+    def __call__(self, fn: ContextLater[Ctx, O], /) -> Tool[Ctx, ..., O]: ...
+    @overload
     def __call__(self, fn: Callable[P, Awaitable[O]], /) -> Tool[object, P, O]: ...
     @overload
     def __call__(self, fn: Callable[P, O], /) -> Tool[object, P, O]: ...
@@ -101,6 +111,12 @@ def tool(
 def tool(
     fn: Callable[Concatenate[Context[Ctx], P], O], **options: Unpack[ToolOptions]
 ) -> Tool[Ctx, P, O]: ...
+@overload
+def tool(
+    fn: ContextLater[Ctx, Awaitable[O]], **options: Unpack[ToolOptions]
+) -> Tool[Ctx, ..., O]: ...
+@overload
+def tool(fn: ContextLater[Ctx, O], **options: Unpack[ToolOptions]) -> Tool[Ctx, ..., O]: ...
 @overload
 def tool(fn: Callable[P, Awaitable[O]], **options: Unpack[ToolOptions]) -> Tool[object, P, O]: ...
 @overload

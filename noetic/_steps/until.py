@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
-from noetic._steps.base import AnyStep, MaybeAwaitable, O, Step
+from noetic._steps.base import AnyStep, MaybeAwaitable, O, Step, Untyped
 from noetic._steps.code import run_code
 from noetic._steps.context import Context
 from noetic._steps.embed import cosine, embed
@@ -25,6 +25,8 @@ from noetic._values.bounds import Duration
 from noetic._values.chat import EmbeddingModel
 from noetic._values.errors import ConfigError
 from noetic._values.usage import Budget
+
+Answer: TypeAlias = MaybeAwaitable[bool | Verdict]
 
 
 def max_steps(count: int) -> Until[object]:
@@ -76,13 +78,13 @@ def never() -> Until[object]:
     return _when("never()", lambda snapshot: False)
 
 
-def custom(test: Callable[[Snapshot[O]], MaybeAwaitable[bool | Verdict]]) -> Until[O]:
+def custom(test: Callable[[Snapshot[O]], Answer] | Untyped[Answer]) -> Until[O]:
     """Stop when a function of the snapshot says so. Wrapped like this, it combines."""
     return as_until(test)
 
 
 def verified(
-    verify: Callable[[O], MaybeAwaitable[bool | Verdict]] | Step[Any, O, bool | Verdict],
+    verify: Callable[[O], Answer] | Untyped[Answer] | Step[Any, O, bool | Verdict],
 ) -> Until[O]:
     """Stop when `verify(output)` passes. It runs as a step, so it may have effects.
 
@@ -137,7 +139,7 @@ def _when(
     return Until(name, lambda s, ctx: stop if test(s) else GO_ON, repeatable=repeatable)
 
 
-def _verifier(verify: Callable[..., Any]) -> AnyStep:
+def _verifier(verify: Any) -> AnyStep:
     """Wrap it so that the recorded type is known even when `verify` is a lambda."""
     step = run_code(verify)
     vars(step)["output_type"] = bool | Verdict

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from noetic._values.answers import Answer, ChoiceAnswer, Refusal, ScoreAnswer
+from noetic._values.errors import ModelRefused
 from noetic._values.questions import AnyQuestion, Question
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler
     from pydantic_core import CoreSchema
+
+A = TypeVar("A")
+Q_co = TypeVar("Q_co", bound="Questions", covariant=True)
 
 
 class Questions:
@@ -22,6 +26,17 @@ class Questions:
 
     def __init__(self, answers: Mapping[str, Answer | Refusal], /) -> None:
         vars(self).update(answers)
+
+    def require_all(self) -> Answered[Self]:
+        """Give the same answers, typed without `Refusal`.
+
+        Raises:
+            ModelRefused: A question was not answered. It names each one, with the reason.
+        """
+        refused = [f"{n!r} ({a.reason})" for n, a in vars(self).items() if isinstance(a, Refusal)]
+        if refused:
+            raise ModelRefused(f"{type(self).__name__} has no answer to {', '.join(refused)}.")
+        return Answered(self)
 
     def __getitem__(self, name: str) -> Answer | Refusal:
         answer: Answer | Refusal = vars(self)[name]
@@ -59,6 +74,44 @@ class Questions:
                 lambda answers: vars(answers), return_schema=stored
             ),
         )
+
+
+class Answered(Generic[Q_co]):
+    """Answers with no `Refusal` among them, from `Questions.require_all`.
+
+    Every checker knows the type of `answered[Triage.topic]`. The mypy plugin also knows that of
+    `answered.topic`.
+    """
+
+    __slots__ = ("_answers",)
+
+    def __init__(self, answers: Q_co, /) -> None:
+        self._answers = answers
+
+    @overload
+    def __getitem__(self, question: Question[Any, A], /) -> A: ...
+    @overload
+    def __getitem__(self, question: str, /) -> Answer: ...
+    def __getitem__(self, question: object, /) -> object:
+        asked = questions_of(type(self._answers))
+        name = next((name for name, each in asked.items() if each is question), question)
+        if not isinstance(name, str):
+            raise KeyError(f"{type(self._answers).__name__} does not ask {question!r}")
+        return self._answers[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_answers" or name not in vars(self._answers):
+            raise AttributeError(f"There is no question {name!r}.")
+        return self._answers[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._answers)
+
+    def __len__(self) -> int:
+        return len(self._answers)
+
+    def __repr__(self) -> str:
+        return f"Answered({self._answers!r})"
 
 
 def questions_of(questions: type[Questions]) -> dict[str, AnyQuestion]:
