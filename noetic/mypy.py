@@ -1,0 +1,5 @@
+"""The mypy plugin. Turn it on with `plugins = ["noetic.mypy"]`."""
+
+from noetic._mypy import plugin
+
+__all__ = ["plugin"]
