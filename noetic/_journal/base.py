@@ -46,8 +46,7 @@ class BaseJournal(Journal):
         Raises:
             InvalidAnswer: It does not fit, or the run has no such request.
         """
-        async with opened(self, run_id) as book:
-            book.require()
+        async with opened(self, run_id, must_exist=True) as book:
             check_ids(book, {request_id: answer})
             if (request := open_requests(book).get(request_id)) is not None:
                 answers = {**stored_answers(book), request_id: fitted(answer, request)}
@@ -79,7 +78,6 @@ class BaseJournal(Journal):
 
     async def delete(self, run_id: str, /) -> None:
         """Remove a run. Later runs that carry on its conversation keep those turns."""
-        async with opened(self, run_id) as book:
-            book.require()
+        async with opened(self, run_id, must_exist=True) as book:
             await hand_on(self, book)
             await book.erase()

@@ -155,7 +155,11 @@ class RunTaken(JournalError):
 
 
 @asynccontextmanager
-async def opened(journal: Journal, run_id: str) -> AsyncIterator[OpenBook]:
+async def opened(
+    journal: Journal, run_id: str, *, must_exist: bool = False
+) -> AsyncIterator[OpenBook]:
+    if must_exist:  # Before the claim, which would make a journal at a mistyped path.
+        (await Book.of(journal, run_id)).require()
     if (claim := await journal.claim(run_id)) is None:
         raise RunTaken(
             f"The run {run_id!r} is already going: another process or task has claimed it. "
@@ -185,7 +189,7 @@ def read_header(run_id: str, text: str) -> Header:
 def damaged(run_id: str, key: str) -> JournalError:
     return JournalError(
         f"The run {run_id!r} is damaged: its entry {key!r} cannot be read. "
-        "Restore the journal from a backup, or delete the run."
+        "Restore the journal from a backup, or use another run id."
     )
 
 

@@ -11,6 +11,7 @@ from noetic._runtime.cells import Stored
 from noetic._runtime.changes import Changes
 from noetic._runtime.outcomes import Failure, Outcome
 from noetic._values.codec import adapter, decode
+from noetic._values.errors import JournalError
 from noetic._values.items import Item
 from noetic._values.usage import NO_USAGE, Usage
 
@@ -96,7 +97,13 @@ def segments(path: str) -> list[str]:
 def dump(entry: object, value: str = "null", declared: object = None) -> str:
     """Give an entry's JSON, less its defaults. `value` is the JSON of its field of that name."""
     codec = adapter(declared or type(entry))
-    text = codec.dump_json(entry, exclude_defaults=True, round_trip=True).decode()
+    try:
+        text = codec.dump_json(entry, exclude_defaults=True, round_trip=True).decode()
+    except ValueError as error:
+        raise JournalError(
+            "The conversation or a request holds something that JSON cannot, such as text that "
+            "is not valid Unicode, so it cannot be stored."
+        ) from error
     return text if value == "null" else f'{text[:-1]},"value":{value}}}'
 
 

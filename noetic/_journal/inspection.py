@@ -28,7 +28,7 @@ class RunInfo:
         created: When it first started, in seconds since 1970.
         updated: When it last started or stopped.
         usage: What it had spent when it last paused, failed or completed.
-        error: Why it failed.
+        error: Why it failed, or why its last resume was refused.
     """
 
     id: str

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -49,15 +50,18 @@ class RecordingEffects(DirectEffects):
         return self._perform(effect, frame, frame.path, frame.path)
 
     async def load_summary(self, frame: Frame, /) -> Summary | None:
-        try:
+        with _halting():
             return self._book.get(frame.path + SUMMARY, Summary)
-        except JournalError as error:
-            raise Halt(error) from None
 
     async def save_summary(self, frame: Frame, summary: Summary, /) -> None:
         rounds = frame.path + "["
-        dropped = dict.fromkeys(key for key in self._book.entries if key.startswith(rounds))
-        await self._write({frame.path + SUMMARY: dump(summary), **dropped})
+        with _halting():
+            writes: dict[str, str | None] = {frame.path + SUMMARY: dump(summary)}
+            writes |= dict.fromkeys(key for key in self._book.entries if key.startswith(rounds))
+            if any(path.startswith(rounds) for path in self._asked):  # They would seem open again.
+                self._asked = {p: r for p, r in self._asked.items() if not p.startswith(rounds)}
+                writes[REQUESTS] = dump(list(self._asked.values()), declared=list[PauseRequest])
+            await self._book.write(writes)
 
     async def _perform_keyed(self, effect: Effect[T], frame: Frame) -> T:
         """Those with one key share its success. Each failure is its own, so a retry can succeed."""
@@ -90,9 +94,10 @@ class RecordingEffects(DirectEffects):
         if effect.at_most_once and to_do is effect:
             starts += 1
             await anyio.lowlevel.checkpoint_if_cancelled()
-            await self._write({key: dump(self._new(effect, given, began, starts=starts))})
+            await self._write(key, self._new(effect, given, began, starts=starts))
         attempt = await Attempt.of(to_do, frame)
-        if attempt.is_kept(effect):
+        # An abort is no part of a record, so replaying the step that called it would skip it.
+        if attempt.is_kept(effect) and frame.scope.abort.reason is None:
             outcome = attempt.outcome(effect, key)
             record = self._new(
                 effect,
@@ -103,8 +108,7 @@ class RecordingEffects(DirectEffects):
                 failure=outcome.failure,
                 changes=outcome.changes,
             )
-            text = dump(record, outcome.json)
-            await self._write({key: None, failure_key: text} if outcome.failure else {key: text})
+            await self._write(key, record, outcome.json, failure_key if outcome.failure else key)
         if attempt.error is not None:
             raise attempt.error
         result: T = attempt.value
@@ -152,11 +156,19 @@ class RecordingEffects(DirectEffects):
     def _changed(self, problem: str, path: str) -> Halt:
         return Halt(changed(self._book.run_id, problem, path))
 
-    async def _write(self, entries: Mapping[str, str | None]) -> None:
+    async def _write(self, path: str, record: Record, value: str = "null", key: str = "") -> None:
         try:
-            await self._book.write(entries)
+            await self._book.write({path: None, key or path: dump(record, value)})
         except JournalError as error:
-            raise Halt(error) from None
+            raise Halt(JournalError(error.message, path=path)) from error
+
+
+@contextmanager
+def _halting() -> Iterator[None]:
+    try:
+        yield
+    except JournalError as error:
+        raise Halt(error) from None
 
 
 def changed(run_id: str, problem: str, path: str | None) -> JournalError:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from noetic._journal import format, starts
-from noetic._journal.answers import check_ids, stored_answers
+from noetic._journal.answers import check_ids, open_requests, stored_answers
 from noetic._journal.book import Book, OpenBook, RunTaken, opened
 from noetic._journal.conversations import digest_of, write_start
 from noetic._journal.format import End, Header, dump, typed
@@ -17,13 +17,14 @@ from noetic._journal.outline import check_outline, outline_of
 from noetic._journal.recorder import RecordingEffects, changed
 from noetic._journal.retrying import without_failure
 from noetic._runtime.changes import Changes
-from noetic._runtime.effects import Suspended
+from noetic._runtime.effects import Halt, Suspended
 from noetic._runtime.frame import Frame
 from noetic._runtime.scope import Branch
 from noetic._runtime.storable import Unstorable, round_trip
 from noetic._steps.base import AnyStep
 from noetic._values import events
 from noetic._values.codec import type_name
+from noetic._values.errors import JournalError
 from noetic._values.journal import Journal
 from noetic._values.pauses import PauseRequest
 from noetic._values.step_info import NO_STEP
@@ -43,7 +44,7 @@ async def run_recorded(
     async with AsyncExitStack() as stack:
         book: Book
         try:
-            book = await stack.enter_async_context(opened(journal, run.id))
+            book = await stack.enter_async_context(opened(journal, run.id, must_exist=is_resume))
         except RunTaken:  # Any number may read a finished run at once.
             book = await Book.of(journal, run.id)
             if (end := book.get(format.END, End)) is None or not end.whole:
@@ -97,6 +98,11 @@ async def _carry_on(
                 format.ANSWERS: dump(kept) if kept else None,
             }
         )
+        raise
+    except Halt as halt:
+        with suppress(JournalError):
+            status = "paused" if open_requests(book) else "failed"
+            await book.write(_header(header, status, halt.error))
         raise
     except Exception as error:
         header = replace(header, usage=scope.ledger.usage)
