@@ -2,7 +2,7 @@
 
 import typer
 
-from noetic._cli import runs
+from noetic._cli import measure, runs
 from noetic._cli.demo.command import demo
 from noetic._cli.run import draw, run
 
@@ -15,4 +15,6 @@ app = typer.Typer(
 )
 for command in (demo, run, draw):
     app.command()(command)
+app.command("eval")(measure.evaluate)
+app.command()(measure.calibrate)
 app.add_typer(runs.app, name="runs")

@@ -34,4 +34,4 @@ def text_column(name: str | None) -> Column:
 def folded(name: str) -> str:
     """Drop what people vary without meaning to: case, spacing, and `_` or `-` for a space."""
     plain = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "")
-    return re.sub(r"[\s\u200b_-]+", " ", plain).strip()
+    return re.sub(r"(?:[\s\u200b_]|-(?!\d))+", " ", plain).strip()

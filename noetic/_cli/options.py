@@ -35,6 +35,10 @@ def load_step(target: str) -> AnyStep:
     return as_step(found, target)
 
 
+def load_context(target: str | None) -> object:
+    return None if target is None else load(target)
+
+
 def load(target: str) -> Any:
     module_name, _, name = target.rpartition(":")
     if not module_name or not name:
@@ -54,7 +58,10 @@ def load(target: str) -> Any:
         raise UsageError(f"{module_name} has no {name!r}. Its steps are {steps}.") from None
 
 
-def refuse_overwrite(output: Path | None, keep: Iterable[Path | None]) -> None:
+def check_output(output: Path | None, keep: Iterable[Path | None]) -> None:
+    """Refuse, before any work is paid for, a file that cannot or must not be written."""
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise UsageError(f"{output} cannot be written: name a file in a folder that exists.")
     for path in keep:
         if output and path and (output.resolve() == path.resolve() or _is_linked(output, path)):
             raise UsageError(f"Writing {output} would destroy {path}. Choose another name.")

@@ -46,7 +46,7 @@ def run(
         raise UsageError("--output, --column and --encoding need --file.")
     step = options.load_step(target)
     inputs = Inputs(step.input_type, column)
-    surroundings = None if context is None else options.load(context)
+    surroundings = options.load_context(context)
     harness = AgentHarness(
         name=target,
         model=model,
@@ -87,7 +87,7 @@ def _sink(output: Path | None, keep: list[Path | None]) -> Iterator[TextIO]:
     if output is None:
         yield sys.stdout
         return
-    options.refuse_overwrite(output, keep)
+    options.check_output(output, keep)
     with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         yield file
 

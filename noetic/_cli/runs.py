@@ -101,7 +101,7 @@ def resume(
     """Carry on a run, with the answers that are stored for it."""
     on_pause = ask_in_terminal if sys.stdin.isatty() else None
     harness = AgentHarness(name=target, model=model, journal=_opened(journal), on_pause=on_pause)
-    ctx = harness.create_context(None if context is None else options.load(context))
+    ctx = harness.create_context(options.load_context(context))
     output = anyio.run(partial(harness.resume, options.load_step(target), run_id, ctx))
     print_output(output, as_json=as_json)
 

@@ -1,0 +1,32 @@
+import json
+
+from noetic.decisions import Calibration
+
+
+def test_eval_reads_labels_as_people_write_them_and_reports_bad_rows(noetic, folder):
+    rows = [
+        "Text;Topic;URGENT ",
+        "my card!; Card Payment ;Yes",
+        "crash;BUG;",
+        "card;bug;0",
+        "x;bog;",
+    ]
+    (folder / "in.csv").write_text("\n".join(rows))
+    done = noetic("eval", "flows:route", "in.csv", "--json", "--html", "report.html")
+    report = json.loads(done.out)
+    assert (done.code, report["count"]) == (1, 3)
+    assert report["questions"]["topic"]["accuracy"]["value"] == 2 / 3
+    assert "line 5: it labels 'topic' as 'bog'" in done.err
+    assert "<svg" in (folder / "report.html").read_text("utf-8")
+    assert "card_payment" in noetic("eval", "flows:triage", "in.csv").out
+    assert noetic("eval", "flows:echo", "in.csv").code == 2
+
+
+def test_calibrate_saves_a_floor_or_says_how_many_examples_it_needs(noetic, folder):
+    rows = [json.dumps({"text": f"card {n}", "topic": "card_payment"}) for n in range(100)]
+    (folder / "in.jsonl").write_text("\n".join(rows))
+    assert noetic("calibrate", "flows:triage", "in.jsonl", "--output", "c.json").code == 0
+    assert Calibration.load(folder / "c.json").min_confidence["topic"] < 1
+    done = noetic("calibrate", "flows:triage", "in.jsonl", "--max-error", "0.001")
+    assert (done.code, "needs at least" in done.err) == (2, True)
+    assert noetic("calibrate", "flows:triage", "in.jsonl", "--output", "in.jsonl").code == 2
