@@ -42,6 +42,7 @@ class Form(ABC):
 
     source: ClassVar[str]
     how_to_reply: ClassVar[str]
+    placeholder: ClassVar[str]
     top_logprobs: ClassVar[int | None] = None
     request: DecisionRequest
     sample: int
@@ -53,11 +54,13 @@ class Form(ABC):
             for key, name, q in questions
         ]
         schema = _object({key: self.schema(q) for key, _, q in questions})
+        shape = ", ".join(f"{_json(key)}: {self.placeholder}" for key, _, _ in questions)
         data = _MARKER.sub(lambda m: f"\\u{ord(m[0]):04x}", _json(judged_data(self.request)))
         return ChatRequest(
             items=(Message("user", data),),
             instructions=joined(
-                [_TASK, self.request.instructions, *listed, self.how_to_reply], "\n\n"
+                [_TASK, self.request.instructions, *listed, f"{self.how_to_reply}\n{{{shape}}}"],
+                "\n\n",
             ),
             output=OutputSpec(name="answers", schema=schema),
             params=params,
@@ -105,6 +108,7 @@ class StatedForm(Form):
     """The model writes a number for every outcome."""
 
     source = "structured"
+    placeholder = '{"<option>": <probability>, ...}'
     how_to_reply = (
         "Reply with one JSON object. Under each question's name, give an object that maps each of "
         "its options to its probability, from 0 to 1. For a yes-or-no question give only "
@@ -137,6 +141,7 @@ class CodedForm(Form):
     """
 
     source = "logprobs"
+    placeholder = '"<code>"'
     how_to_reply = (
         "Reply with one JSON object that maps each question's name to the code of the best option. "
         "An option's code is the text before its colon."

@@ -41,6 +41,11 @@ def code_probabilities(
         total = sum(chance for _, chance in branches)
         if total < _LEAST_MASS_ON_CODES:
             raise Unusable("The model gave next to no probability to any of the outcomes.")
+        # A model that mostly wanted to write something else has not chosen among the codes.
+        elsewhere = sum(chances[text] for text, fits in fitting.items() if not fits)
+        if elsewhere > total:
+            branches.append((alive, elsewhere - total))
+            total = elsewhere
         alive = fitting[token.token]
         for fits, chance in branches:
             if fits is not alive:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mcp import Client, types
     from mcp.server import MCPServer, Server
 
+_CLOSING_SECONDS = 10
 Target: TypeAlias = "str | Sequence[str | os.PathLike[str]] | Client | Server[Any] | MCPServer"
 
 
@@ -104,7 +105,7 @@ class _Connection:
         headers: Mapping[str, str] | None,
         timeout: float,
     ) -> None:
-        self._server, self._env, self._headers, self._timeout = server, env, headers, timeout
+        self._server, self._env, self._headers = server, env, headers
         self._label = _label(server)
         for name, given, fits, what in (
             ("env", env, isinstance(server, list | tuple), "a command"),
@@ -158,7 +159,7 @@ class _Connection:
 
     def close(self) -> None:
         self._closing.set()
-        self._scope.deadline = anyio.current_time() + (self._timeout if self._client else 0)
+        self._scope.deadline = anyio.current_time() + (_CLOSING_SECONDS if self._client else 0)
         self._client = None
 
     async def call(self, name: str, arguments: JsonObject) -> str:

@@ -8,6 +8,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -151,6 +152,10 @@ class _Recorded:
     def __init__(self, recording: Recording, model: Any, resolve: Callable[[Any], Any]) -> None:
         self.name: str = model if isinstance(model, str) else model.name
         self._recording, self._given, self._resolve = recording, model, resolve
+        # A key given in code is in no variable. With no key at all, a replay must still work.
+        with suppress(AttributeError, ConfigError):
+            own = model._endpoint.address.secrets
+            recording._secrets += [text for text in own if len(text) >= _SHORTEST_SECRET]
 
     @cached_property
     def _model(self) -> Any:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from noetic._runtime import budgets
@@ -10,12 +10,12 @@ from noetic._runtime.cells import Live
 from noetic._runtime.decision_budgets import ASK_AGAIN, CUT_SHORT, BudgetedCall, most_usage
 from noetic._runtime.effects import Effect
 from noetic._runtime.frame import Frame, answers_key
-from noetic._runtime.model_calls import chosen, metered, name_of
+from noetic._runtime.layers import after_decision
+from noetic._runtime.model_calls import chosen, lend, metered, name_of
 from noetic._steps.decide import Decide, Decider
 from noetic._steps.functions import resolve
 from noetic._values import events
 from noetic._values.answers import Answer, Refusal
-from noetic._values.calls import ModelCall
 from noetic._values.codec import JsonObject, jsonable, render
 from noetic._values.deciding import DecisionReply, DecisionRequest, Distribution
 from noetic._values.question_sets import Questions
@@ -64,6 +64,8 @@ async def run_decide(step: Decide, value: Any, frame: Frame) -> Questions:
         replace(scope.branch.last_step, answers=answers, usage=reply.usage, model=reply.model)
     )
     frame.tell(events.Decided, step.id, reply.model, answers)
+    if scope.layers:
+        await after_decision(step.id, answers, frame)
     return answers
 
 
@@ -112,11 +114,10 @@ async def fetch_decision(target: DecisionTarget, subject: Subject, frame: Frame)
     if step.calibration is not None:
         step.calibration.check(step.questions, model=model.name, samples=step.samples)
     request = _request(step, subject)
-    call = (
-        BudgetedCall(resources=run.resources, output_share=subject.output_share)
-        if subject.budgeted
-        else ModelCall(resources=run.resources)
-    )
+    call = lend(frame)
+    if subject.budgeted:
+        lent = {field.name: getattr(call, field.name) for field in fields(call)}
+        call = BudgetedCall(**lent, output_share=subject.output_share)
     return await metered(model, "decide", None, lambda: model.decide(request, call), frame)
 
 
