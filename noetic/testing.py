@@ -1,5 +1,6 @@
 """For your tests: scripted models, recordings, a ban on real calls, and contract checks."""
 
+from noetic._testing.journal_contract import check_journal
 from noetic._testing.model_contracts import (
     check_chat_model,
     check_decision_model,
@@ -16,5 +17,6 @@ __all__ = [
     "check_chat_model",
     "check_decision_model",
     "check_embedding_model",
+    "check_journal",
     "forbid_real_calls",
 ]
