@@ -129,7 +129,7 @@ def _end(output: object, step: AnyStep, before: Branch, frame: Frame) -> dict[st
         usage=frame.scope.ledger.usage,
     )
     text = None
-    if len(changes.state) == len(written) and not hasattr(output, "__next__"):
+    if len(changes.state) == len(written):
         with suppress(Unstorable):
             text, _ = round_trip(output, step.output_type)
     entries: dict[str, str | None] = {

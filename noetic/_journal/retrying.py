@@ -38,7 +38,8 @@ def without_failure(book: Book, error: BaseException) -> dict[str, str | None]:
 
 
 def _in_doubt(record: Record) -> Record:
-    return replace(record, starts=record.started, started=0, failure=None, changes=None)
+    """One more start makes a new request, so that an earlier answer of "fail" does not stand."""
+    return replace(record, starts=record.started + 1, started=0, failure=None, changes=None)
 
 
 def _causes(error: BaseException) -> list[NoeticError]:

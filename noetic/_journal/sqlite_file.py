@@ -32,6 +32,8 @@ def connect(path: Path, *, synced: bool, create: bool) -> sqlite3.Connection | N
         raise _not_a_journal(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    # So that a damaged text fails its checksum, and is not quoted in an error.
+    database.text_factory = lambda data: data.decode(errors="replace")
     try:
         is_set_up = _is_set_up(database, path)
         if not is_set_up and not create:

@@ -16,9 +16,10 @@ from noetic._runtime import cells
 from noetic._runtime.cells import Cell, Stored
 from noetic._runtime.fingerprints import digest
 from noetic._runtime.frame import Frame
-from noetic._runtime.storable import Unstorable, round_trip
+from noetic._runtime.storable import Unstorable, fields_of, round_trip
 from noetic._steps.base import AnyStep
-from noetic._values.codec import type_name
+from noetic._steps.model import CallModel
+from noetic._values.codec import render, type_name
 from noetic._values.errors import JournalError
 from noetic._values.items import Image, Item
 from noetic._values.journal import Journal
@@ -27,11 +28,15 @@ from noetic._values.journal import Journal
 def new_start(step: AnyStep, value: object, frame: Frame) -> tuple[Start, object]:
     """Give the entry, and the input as a resume will give it."""
     name, stored = None, None
-    for declared in () if isinstance(value, Iterator) else _input_types(step):
+    for declared in _input_types(step):
         with suppress(Unstorable):
             text, value = round_trip(value, declared)
             name, stored = type_name(declared), json.loads(text)
             break
+    else:
+        if _is_only_rendered(value, step):
+            with suppress(ValueError):
+                stored, name = json.loads(render(value)), "Any"
     branch = frame.scope.branch
     start = Start(
         fingerprint=digest(value),
@@ -82,6 +87,14 @@ def storable_cells(state: Mapping[str, Cell]) -> dict[str, Stored]:
         with suppress(Unstorable):
             stored[name] = cells.store(cell)
     return stored
+
+
+def _is_only_rendered(value: object, root: AnyStep) -> bool:
+    """Whether only a model reads the input, and as JSON, so that its type does not matter."""
+    _, first = next(walk(root))
+    is_model = isinstance(first, CallModel) and not callable(first.prompt)
+    is_data = fields_of(value) is not None or isinstance(value, dict | set)
+    return is_data and (is_model or first.kind == "decide") and first.replay_key is None
 
 
 def _input_types(root: AnyStep) -> Iterator[object]:

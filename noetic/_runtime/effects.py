@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, Ty
 
 import anyio
 
+from noetic._runtime.changes import Changes
 from noetic._values.errors import NoeticError
 from noetic._values.pauses import PauseRequest
 
 if TYPE_CHECKING:
-    from noetic._runtime.changes import Changes
     from noetic._runtime.frame import Frame
 
 T = TypeVar("T")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from noetic._values.codec import adapter, explain, type_name
@@ -26,17 +27,19 @@ def round_trip(value: Any, declared: object, *, compact: bool = False) -> tuple[
 
     try:
         codec = adapter(declared)
+        if _holds_iterator(value):
+            raise ValueError("encoding it would use it up")
         data = codec.dump_json(
             value, warnings="error", round_trip=True, by_alias=True, exclude_defaults=compact
         )
         if type(value) is declared and declared in _SCALARS:
             return data.decode(), value
         restored = codec.validate_json(data)
-        if (change := _difference(value, restored, widen=False)) is None:
+        if (change := _difference(value, restored, _never)) is None:
             return data.decode(), value
-        # Under `Any` nothing was declared, so nothing may be widened.
-        widen = "'type': 'any'" not in repr(codec.core_schema)
-        if widen and _difference(value, restored, widen=True) is None:
+        # Under `Any`, a list or a dict is only what JSON made, and not what was declared.
+        has_any = "'type': 'any'" in repr(codec.core_schema)
+        if (change := _difference(value, restored, _to_float if has_any else _to_base)) is None:
             return data.decode(), restored
     except ValidationError as error:
         change = f"its JSON does not read back as {type_name(declared)} ({explain(error)})"
@@ -67,9 +70,9 @@ def fields_of(value: object) -> dict[str, Any] | None:
     return dict(iter(model)) if hasattr(type(value), "__pydantic_fields__") else None
 
 
-def _difference(given: Any, restored: Any, *, widen: bool) -> str | None:
+def _difference(given: Any, restored: Any, widens: Callable[[Any, Any], bool]) -> str | None:
     kind = type(given)
-    if kind is not type(restored) and not (widen and _widens(given, restored)):
+    if kind is not type(restored) and not widens(given, restored):
         return f"a {kind.__name__} would come back as a {type(restored).__name__}"
     changed = f"a {kind.__name__} would come back changed"
     if kind in _SCALARS:
@@ -91,15 +94,33 @@ def _difference(given: Any, restored: Any, *, widen: bool) -> str | None:
     if len(given) != len(restored):
         return changed
     for one, other in zip(given, restored, strict=True):
-        if change := _difference(one, other, widen=widen):
+        if change := _difference(one, other, widens):
             return change
     return None
 
 
-def _widens(given: object, restored: object) -> bool:
+def _never(given: object, restored: object) -> bool:
+    return False
+
+
+def _to_float(given: object, restored: object) -> bool:
+    return type(given) is int and type(restored) is float
+
+
+def _to_base(given: object, restored: object) -> bool:
     kind = type(restored)
     if kind is float:
         return isinstance(given, int | float)
     if kind is list:
         return isinstance(given, list | tuple)
     return kind in (str, int, dict, tuple, set) and isinstance(given, kind)
+
+
+def _holds_iterator(value: Any) -> bool:
+    if type(value) in _SCALARS or type(value) is float:
+        return False
+    if isinstance(value, list | tuple):
+        return any(map(_holds_iterator, value))
+    if (fields := value if isinstance(value, dict) else fields_of(value)) is not None:
+        return any(map(_holds_iterator, fields.values()))
+    return isinstance(value, Iterator)

@@ -7,6 +7,7 @@ from noetic._runtime import cells
 from noetic._runtime.changes import Changes
 from noetic._runtime.effects import Summary
 from noetic._runtime.frame import Frame
+from noetic._runtime.layer_state import save_changes
 from noetic._steps.loop import Schedule
 from noetic._values.errors import Aborted, NoeticError
 
@@ -31,6 +32,8 @@ async def run_schedule(step: Schedule, value: Any, frame: Frame) -> Never:
             logger.warning("A scheduled round failed: %s", error)
         if inner.branch.state is not scope.branch.state:
             scope.write(cells.joined(scope.branch.state, [(frame.path, inner.branch.state)]))
+        if scope.layers:
+            await save_changes(frame.within(scope, f"[{rounds}]"))
         rounds += 1
         pause = step.interval + step.jitter * (2 * effects.random() - 1)
         if capture is not None:

@@ -1,0 +1,82 @@
+"""A journal that format 1 wrote must open for good. Never write format-1.db again."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from noetic import (
+    AgentHarness,
+    Context,
+    State,
+    ToolCall,
+    boolean,
+    call_model,
+    decide,
+    in_parallel,
+    run_code,
+    tool,
+)
+from noetic.journal import SQLiteJournal
+from noetic.testing import ScriptedDecider, ScriptedModel
+
+SAMPLE = Path(__file__).with_name("format-1.db")
+WEIGHT = State("weight", int, default=0)
+GREETING = "Hello. " * 20
+
+
+@dataclass
+class Parcel:
+    grams: int
+    labels: set[str]
+
+
+@tool(needs_approval=True)
+async def ship(grams: int) -> str:
+    """Send the parcel."""
+    return "shipped"
+
+
+def pipeline(replies, decisions, calls):
+    async def weigh(text: str, ctx: Context) -> Parcel:
+        calls.append("weigh")
+        ctx.set(WEIGHT, 250)
+        return Parcel(250, {"fragile", "small"})
+
+    async def track(parcel: Parcel) -> str:
+        calls.append("track")
+        raise LookupError("no tracking")
+
+    def summarise(results):
+        return f"{results[0].value['heavy'].probability} {results[1].error.__cause__!r}"
+
+    heavy = decide({"heavy": boolean("It is heavy.")}, model=ScriptedDecider(decisions))
+    return [
+        run_code(weigh, at_most_once=True),
+        in_parallel([heavy, run_code(track)], mode="settle"),
+        run_code(summarise, pure=True),
+        call_model(model=ScriptedModel(replies, cost=0.5), tools=[ship]),
+    ]
+
+
+async def test_the_stored_sample_opens_and_carries_on(path):
+    """It holds a finished run, and a paused one that carries on its conversation."""
+    journal, calls = SQLiteJournal(shutil.copy(SAMPLE, path)), []
+    harness = AgentHarness(journal=journal)
+    assert {run.id: run.status for run in await journal.runs()} == {
+        "greeting": "completed",
+        "parcel": "paused",
+    }
+    assert (
+        await harness.run(call_model(model=ScriptedModel([])), "Hi", run_id="greeting") == GREETING
+    )
+    (request,) = (await journal.inspect("parcel")).requests
+    ctx, steps = harness.create_context(), pipeline(["Sent."], [], calls)
+    assert await harness.resume(steps, "parcel", ctx, answers={request.id: True}) == "Sent."
+    assert (calls, ctx.get(WEIGHT), ctx.usage.calls, ctx.usage.cost) == ([], 250, 3, 1.0)
+    assert [item.text for item in ctx.items if not isinstance(item, ToolCall)] == [
+        "Hi",
+        GREETING,
+        "0.25 LookupError('no tracking')",
+        "shipped",
+        "Sent.",
+    ]

@@ -1,0 +1,438 @@
+import anyio
+import pytest
+
+from noetic import (
+    AgentHarness,
+    Budget,
+    Context,
+    Message,
+    State,
+    ToolCall,
+    ask,
+    call_model,
+    events,
+    for_each,
+    in_parallel,
+    loop,
+    run_code,
+    schedule,
+    spawn,
+    tool,
+    until,
+)
+from noetic.errors import (
+    Aborted,
+    BudgetExceeded,
+    InvalidAnswer,
+    InvalidOutput,
+    JournalError,
+    LimitExceeded,
+    NoeticError,
+    RaceLost,
+    StepError,
+    StepTimeout,
+)
+from noetic.journal import Finished
+from noetic.testing import ScriptedModel
+from tests.journal.support import CrashingJournal, noting, output_of, paused, size_of
+
+VISITS = State("visits", int, default=0)
+GATE = ask("Go on?")
+
+
+def failing_once(calls, id="flaky", **options):
+    async def flaky(text: str) -> str:
+        calls.append(id)
+        if calls.count(id) == 1:
+            raise OSError("down")
+        return text
+
+    return run_code(flaky, id=id, **options)
+
+
+async def test_a_finished_run_restores_its_context_and_does_nothing(either):
+    heard = []
+    harness = AgentHarness(journal=either, listeners=[heard.append])
+
+    async def visit(text: str, ctx: Context) -> str:
+        ctx.set(VISITS, ctx.get(VISITS) + 1)
+        return text
+
+    steps = [run_code(visit), call_model(model=ScriptedModel(["hello"], cost=0.5))]
+    first = harness.create_context(items=[Message("user", "earlier")], thread_id="t")
+    first.set(VISITS, 4)
+    await harness.run(steps, "hi", first, run_id="r")
+    heard.clear()
+    for again in (harness.create_context(), first):
+        assert await harness.resume(steps, "r", again) == "hello"
+        assert [item.text for item in again.items] == ["earlier", "hi", "hello"]
+        assert (again.get(VISITS), again.usage.cost, again.last_step.model) == (5, 0.5, "scripted")
+    assert not any(isinstance(event, events.StepStarted) for event in heard)
+
+
+async def test_a_resume_starts_from_the_stored_context(harness):
+    async def look(_: str, ctx: Context) -> str:
+        return f"{ctx.items[0].text} {ctx.get(VISITS)} {ctx.thread_id}"
+
+    ctx = harness.create_context(items=[Message("user", "earlier")], thread_id="t")
+    ctx.set(VISITS, 4)
+    steps = [GATE, run_code(look)]
+    (request,) = await paused(harness.run(steps, "", ctx, run_id="r"))
+    assert await harness.resume(steps, "r", answers={request.id: "y"}) == "earlier 4 t"
+
+
+async def test_an_old_run_again_does_not_rewind_its_context(harness):
+    reply, ctx = call_model(model=ScriptedModel(["a", "b"])), harness.create_context()
+    for run_id in ("1", "2", "1"):
+        await harness.run(reply, run_id, ctx, run_id=run_id)
+    assert ([item.text for item in ctx.items], ctx.usage.calls) == (["1", "a", "2", "b"], 2)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda step: step,
+        spawn,
+        lambda step: spawn(in_parallel([step])).map(lambda outputs: outputs[0]),
+        lambda step: in_parallel([step], mode="race"),
+        lambda step: loop(step, until=until.max_steps(1), on_error=lambda error: "abort"),
+        lambda step: loop(step, until=until.max_steps(1), on_error="retry", max_iterations=1),
+    ],
+)
+async def test_the_failure_that_ended_a_run_is_tried_again(harness, journal, around):
+    calls = []
+    steps = [noting(calls, "a"), around(failing_once(calls))]
+    with pytest.raises((StepError, RaceLost, LimitExceeded)):
+        await harness.run(steps, "", run_id="r")
+    assert (await journal.inspect("r")).status == "failed"
+    assert await harness.resume(steps, "r") == " a"
+    assert calls == ["a", "flaky", "flaky"]
+
+
+async def test_a_failure_that_was_wrapped_is_tried_again_and_one_absorbed_is_not(harness):
+    calls = []
+
+    async def wrap(_: object, ctx: Context) -> str:
+        try:
+            return await ctx.run(failing_once(calls), "done")
+        except StepError:
+            raise ValueError("wrapped") from None
+
+    steps = [in_parallel([failing_once(calls, "absorbed")], mode="settle"), run_code(wrap)]
+    with pytest.raises(StepError, match="wrapped"):
+        await harness.run(steps, "", run_id="r")
+    assert await harness.resume(steps, "r") == "done"
+    assert calls == ["absorbed", "flaky", "flaky"]
+
+
+async def test_a_useless_reply_that_ended_a_run_is_asked_for_again(harness):
+    reply = call_model(model=ScriptedModel([" ", "hello"]), output_retries=0)
+    with pytest.raises(InvalidOutput):
+        await harness.run(reply, "hi", run_id="r")
+    assert await harness.resume(reply, "r") == "hello"
+
+
+async def test_a_run_that_ran_out_of_budget_goes_on_with_more(harness):
+    steps = [call_model(model=ScriptedModel(["a", "b"]))] * 2
+    with pytest.raises(BudgetExceeded):
+        await harness.run(steps, "hi", run_id="r", budget=Budget(calls=1))
+    assert await harness.resume(steps, "r", budget=Budget(calls=2)) == "b"
+
+
+async def test_resuming_does_not_get_past_a_step_that_aborts(harness):
+    calls = []
+
+    async def guard(text: str, ctx: Context) -> str:
+        ctx.abort("fraud")
+        return text
+
+    for _ in range(2):
+        with pytest.raises(Aborted):
+            await harness.run([run_code(guard), noting(calls, "pay")], "", run_id="r")
+    assert calls == []
+
+
+class Shortage(LimitExceeded):
+    def __init__(self, missing):
+        super().__init__("short")
+        self.missing = missing
+
+
+class Declined(Exception):
+    def __init__(self, *, status):
+        super().__init__(f"declined with {status}")
+        self.status = status
+        self.headers = {"Authorization": "sk-secret"}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [Shortage({"nails": [1]}), Declined(status=402), KeyError("k"), OSError(2, "gone", "f")],
+)
+async def test_an_absorbed_error_comes_back_as_itself(harness, journal, error):
+    seen = []
+
+    async def fail(_: None) -> None:
+        raise error
+
+    def look(results):
+        found = results[0].error.__cause__ or results[0].error
+        fields = [getattr(found, name, None) for name in ("missing", "status")]
+        seen.append((type(found), str(found), fields))
+
+    steps = [in_parallel([run_code(fail)], mode="settle").map(look), GATE]
+    for _ in range(2):
+        await paused(harness.run(steps, None, run_id="r"))
+    assert seen[0] == seen[1]
+    assert "sk-secret" not in str(await journal.read("r"))
+
+
+@pytest.mark.virtual_clock
+async def test_a_race_keeps_its_winner_when_the_timing_changes(harness):
+    delays = {"a": 2, "b": 1}
+
+    def runner(name):
+        async def run(_: None) -> str:
+            await anyio.sleep(delays[name])
+            return name
+
+        return run_code(run)
+
+    steps = [in_parallel([runner("a"), runner("b")], mode="race"), ask(lambda name: name)]
+    (first,) = await paused(harness.run(steps, None, run_id="r"))
+    delays["a"] = 0
+    assert await paused(harness.resume(steps, "r")) == (first,)
+    assert first.prompt == "b"
+
+
+async def test_steps_with_one_replay_key_share_a_success_but_not_a_failure(harness):
+    calls = []
+    fetch = failing_once(calls, replay_key=lambda text, ctx: "page")
+    retrying = loop(fetch, until=until.max_steps(1), on_error="retry")
+    steps = [for_each(retrying), ask(str)]
+    for _ in range(2):
+        (request,) = await paused(harness.run(steps, ["x"] * 3, run_id="r"))
+    assert (request.prompt, calls) == ("['x', 'x', 'x']", ["flaky"] * 2)
+
+
+async def test_a_shared_record_is_paid_for_once(harness):
+    reply = call_model(model=ScriptedModel(["a"]), replay_key=lambda text, ctx: "greeting")
+    ctx = harness.create_context()
+    assert await harness.run(for_each(reply), ["x", "x"], ctx) == ["a", "a"]
+    assert ctx.usage.calls == 1
+
+
+# Changes under a stored run
+
+
+def other_input(calls):
+    return [run_code(str.upper, id="upper", pure=True), noting(calls, "pay")]
+
+
+@pytest.mark.parametrize(
+    ("edited", "complaint"),
+    [
+        (other_input, "its input changed"),
+        (lambda calls: [noting(calls, "charge")], "renamed, moved or removed"),
+        (lambda calls: [spawn(noting(calls, "pay"))], "renamed, moved or removed"),
+        (lambda calls: [noting(calls, "pay")] * 2, "1 step.* had this id, and now 2"),
+        (lambda calls: [run_code(returns_int, id="pay")], "stored output is not a int"),
+    ],
+)
+async def test_a_change_is_refused_with_its_path_and_harms_nothing(harness, edited, complaint):
+    calls = []
+    steps = [noting(calls, "pay"), GATE]
+    (request,) = await paused(harness.run(steps, "x", run_id="r"))
+    with pytest.raises(JournalError, match=f"^/pay#0: .*{complaint}"):
+        await harness.resume([*edited(calls), GATE], "r")
+    assert await harness.resume(steps, "r", answers={request.id: "y"}) == "y"
+    assert calls == ["pay"]
+
+
+async def returns_int(text: str) -> int:
+    return 1
+
+
+async def test_steps_that_have_not_run_may_change(harness):
+    calls = []
+    first = noting(calls, "a")
+    (request,) = await paused(harness.run([first, GATE, noting(calls, "b")], "", run_id="r"))
+    steps = [first, GATE, noting(calls, "c")]
+    assert await harness.resume(steps, "r", answers={request.id: "y"}) == "y c"
+    assert calls == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"instructions": "Be rude."}, "its instructions changed"),
+        ({"prompt": "Say {input}"}, "its conversation changed"),
+        ({"model": ScriptedModel([], name="other")}, "it used 'scripted', and now 'other'"),
+    ],
+)
+async def test_a_changed_model_call_says_what_changed(journal, change, complaint):
+    harness = AgentHarness(journal=journal, model=ScriptedModel(["a"]))
+    await paused(harness.run([call_model(), GATE], "hi", run_id="r"))
+    with pytest.raises(JournalError, match=f"@model#0: .*{complaint}"):
+        await harness.resume([call_model(**change), GATE], "r")
+    assert (await journal.inspect("r")).status == "paused"
+
+
+async def test_a_run_id_cannot_be_used_for_another_input(harness):
+    step = noting([], "a")
+    await harness.run(step, "one", run_id="r")
+    with pytest.raises(JournalError, match="input changed"):
+        await harness.run(step, "two", run_id="r")
+
+
+async def test_an_answer_is_not_applied_to_a_question_that_has_changed(harness):
+    (request,) = await paused(harness.run(ask("Pay 10?"), None, run_id="r"))
+    with pytest.raises(JournalError, match="its prompt changed"):
+        await harness.resume(ask("Pay 1000?"), "r", answers={request.id: "y"})
+
+
+def test_another_process_finds_the_same_inputs(path):
+    program = """
+        import dataclasses, sys
+        from noetic import AgentHarness, RunPaused, ask, call_model, run_code
+        from noetic.journal import SQLiteJournal
+        from noetic.testing import ScriptedModel
+
+        @dataclasses.dataclass
+        class Tagged:
+            tags: set[str]
+
+        def build(_):
+            tags = set("abcdefgh")
+            return [Tagged(tags), {tag: 1 for tag in tags}, {frozenset(tags)}, object(), build]
+
+        def use(_) -> Tagged:
+            print("ran")
+            return Tagged(set("abcdefgh"))
+
+        reply = call_model(model=ScriptedModel(["ok"]))
+        steps = [run_code(build, pure=True), run_code(use), reply, ask("Go on?")]
+        try:
+            AgentHarness(journal=SQLiteJournal(sys.argv[1])).run_sync(steps, None, run_id="r")
+        except RunPaused:
+            print("paused")
+    """
+    outputs = [output_of(program, path, env={"PYTHONHASHSEED": seed}) for seed in "12"]
+    assert outputs == ["ran\npaused", "paused"]
+
+
+# Effects that were in flight
+
+
+async def crashed_in(step, calls):
+    """Give a harness whose run "r" died as it was about to store its first outcome."""
+    journal = CrashingJournal(writes_left=2)
+    harness = AgentHarness(journal=journal)
+    with pytest.raises(JournalError, match="crashed"):
+        await harness.run(step, "x", run_id="r")
+    assert len(calls) == 1
+    journal.writes_left = None
+    return harness, journal
+
+
+@pytest.mark.parametrize(
+    ("answer", "output", "times"),
+    [("retry", "x pay", 2), (Finished("paid"), "paid", 1), ('{"output": "paid"}', "paid", 1)],
+)
+async def test_an_interrupted_at_most_once_step_asks_what_happened(answer, output, times):
+    calls = []
+    pay = noting(calls, "pay", at_most_once=True)
+    harness, _ = await crashed_in(pay, calls)
+    (request,) = await paused(harness.resume(pay, "r"))
+    assert (request.kind, calls) == ("interrupted", ["pay"])
+    with pytest.raises(InvalidAnswer):
+        await harness.resume(pay, "r", answers={request.id: Finished(5)})
+    assert await harness.resume(pay, "r", answers={request.id: answer}) == output
+    assert len(calls) == times
+
+
+async def test_each_interruption_is_asked_about_afresh():
+    calls = []
+    pay = noting(calls, "pay", at_most_once=True)
+    harness, journal = await crashed_in(pay, calls)
+    (first,) = await paused(harness.resume(pay, "r"))
+    journal.writes_left = 3
+    with pytest.raises(JournalError, match="crashed"):
+        await harness.resume(pay, "r", answers={first.id: "retry"})
+    journal.writes_left = None
+    (second,) = await paused(harness.resume(pay, "r", answers={first.id: "retry"}))
+    with pytest.raises(StepError, match="reported to have failed"):
+        await harness.resume(pay, "r", answers={second.id: "fail"})
+    (third,) = await paused(harness.resume(pay, "r"))
+    assert len({first.id, second.id, third.id}) == 3
+    assert calls == ["pay"] * 2
+
+
+async def test_an_at_most_once_step_that_failed_is_not_tried_again_unasked(harness):
+    calls = []
+    pay = failing_once(calls, at_most_once=True)
+    with pytest.raises(StepError):
+        await harness.run(pay, "x", run_id="r")
+    (request,) = await paused(harness.resume(pay, "r"))
+    assert await harness.resume(pay, "r", answers={request.id: "retry"}) == "x"
+
+
+async def test_an_at_most_once_tool_gives_the_model_what_was_reported(harness):
+    @tool(at_most_once=True)
+    async def pay() -> str:
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    model = ScriptedModel([ToolCall("pay"), "done"])
+    agent = call_model(model=model, tools=[pay])
+    with anyio.CancelScope() as scope:
+        await harness.run(agent, "go", run_id="r")
+    (request,) = await paused(harness.resume(agent, "r"))
+    assert await harness.resume(agent, "r", answers={request.id: Finished("paid")}) == "done"
+    assert model.requests[-1].items[-1].text == "paid"
+
+
+# Answers
+
+
+async def test_an_answer_that_would_be_ignored_is_refused(harness):
+    steps = in_parallel([GATE, GATE])
+    first, second = await paused(harness.run(steps, None, run_id="r"))
+    with pytest.raises(InvalidAnswer, match=f"no request 'typo'.*{first.id}"):
+        await harness.resume(steps, "r", answers={"typo": "a"})
+    assert await paused(harness.resume(steps, "r", answers={first.id: "a"})) == (second,)
+    with pytest.raises(InvalidAnswer, match="already has another answer"):
+        await harness.resume(steps, "r", answers={first.id: "b"})
+    assert await harness.resume(steps, "r", answers={first.id: "a", second.id: "b"}) == ["a", "b"]
+
+
+# Schedules
+
+
+@pytest.mark.virtual_clock
+async def test_a_schedule_keeps_a_bounded_journal_and_carries_on(harness, journal):
+    async def visit(_: None, ctx: Context) -> str:
+        ctx.set(VISITS, ctx.get(VISITS) + 1)
+        visits.append(1)
+        return f"visit {ctx.get(VISITS)} " * 20
+
+    steps = schedule(
+        [run_code(visit), call_model(model=ScriptedModel(lambda _: "ok"))], interval=60
+    )
+    sizes, visits = [], []
+    for minutes in (10, 300):
+        ctx = harness.create_context()
+        with pytest.raises(StepTimeout):
+            await harness.run(steps, None, ctx, run_id="r", timeout=minutes * 60 - 30)
+        sizes.append(await size_of(journal, "r"))
+    assert ctx.get(VISITS) == ctx.usage.calls == len(visits) >= 300
+    assert sizes[1] < sizes[0] + 30
+
+
+@pytest.mark.virtual_clock
+async def test_a_request_of_a_finished_round_is_no_longer_open(harness, journal):
+    steps = schedule(GATE, interval=60)
+    (request,) = await paused(harness.run(steps, None, run_id="r"))
+    with pytest.raises(NoeticError, match="Timed out"):
+        await harness.resume(steps, "r", answers={request.id: "y"}, timeout=30)
+    assert (await journal.inspect("r")).requests == ()
