@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypedDict, Unpack
 
 import anyio
@@ -26,7 +26,7 @@ from noetic._steps.model import CallModel
 from noetic._steps.nesting import Nesting
 from noetic._steps.projection import Projection
 from noetic._values import bounds
-from noetic._values.codec import decode, encode
+from noetic._values.codec import adapter
 from noetic._values.errors import Aborted, ConfigError, StoreError
 from noetic._values.events import Event
 from noetic._values.items import Item, assistant_text
@@ -89,6 +89,15 @@ class Threads(ABC):
         delivery = self._delivery if delivery is None else delivery
         bounds.one_of(delivery, "delivery", *_DELIVERIES)
         letter = Letter(message=message, context=context, delivery=delivery, listener=listener)
+        if delivery == "between-rounds":
+            try:  # Here, so that a bad message cannot fail the turn that it would join.
+                letter.items = as_items(message)
+            except ValueError as error:
+                raise ConfigError(
+                    f"A {type(message).__name__} cannot join a turn between rounds.",
+                    code="INVALID_MESSAGE",
+                    hint="Give text, items, or a value that JSON can hold.",
+                ) from error
         return await self._deliver(letter, thread_id, resource_id)
 
     async def resume_turn(
@@ -116,7 +125,7 @@ class Threads(ABC):
         """Give a chat's stored conversation."""
         entries = await self._store.entries(_chat_key(thread_id, resource_id))
         try:
-            return tuple(decode(entry, Item) for entry in entries)
+            return tuple(adapter(Item).validate_python(json.loads(entry)) for entry in entries)
         except ValueError as error:
             raise StoreError(f"The stored chat {thread_id!r} has an unreadable item.") from error
 
@@ -255,7 +264,7 @@ class Threads(ABC):
             output = await launch.go()
         except Aborted:
             if abort.reason is not None:
-                await self._keep(key, root.items[len(before) :] or as_items(message))
+                await self._keep(key, root.items[len(before) :])
             raise
         items = tuple(root.items[len(before) :])
         await self._keep(key, items)
@@ -263,8 +272,10 @@ class Threads(ABC):
         return Turn(output=output, text=text, items=items, usage=root.usage, run_id=launch.run_id)
 
     async def _keep(self, key: str, items: Sequence[Item]) -> None:
+        # Unlike pydantic's encoder, this one takes text with half a surrogate pair.
+        entries = [json.dumps(asdict(item)) for item in items]
         with anyio.CancelScope(shield=True):
-            await self._store.append(key, [encode(item, Item) for item in items])
+            await self._store.append(key, entries)
 
     async def _unfinished(self, key: str, length: int) -> str:
         """A turn is finished once its items are in the history, so one write settles both."""

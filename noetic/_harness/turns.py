@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import anyio
 
 from noetic._runtime.limits import Abort
-from noetic._runtime.prompts import as_items
 from noetic._values.events import Event
 from noetic._values.items import Item
 from noetic._values.usage import Usage
@@ -41,6 +40,8 @@ class Letter:
     """A caller who waits: with a message, or with `answers` for the unfinished turn."""
 
     message: object = None
+    # The message as it would join a turn between rounds.
+    items: Sequence[Item] = ()
     answers: dict[str, object] | None = None
     context: object
     delivery: Delivery
@@ -87,7 +88,7 @@ class Mailbox:
     def take_between_rounds(self) -> list[Item]:
         context = self.taken[0].context
         come = [w for w in self.waiting if w.delivery == "between-rounds" and w.context is context]
-        items = [item for letter in come for item in as_items(letter.message)]
+        items = [item for letter in come for item in letter.items]
         self.waiting = [letter for letter in self.waiting if letter not in come]
         self.taken += come
         return items

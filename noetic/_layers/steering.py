@@ -89,6 +89,8 @@ class Rule:
         self.advisory: bool = advisory
         self._tries = 1 + bounds.count(max_retries, f"max_retries of {self.id}", least=0)
         if isinstance(test, str):
+            if not test.strip():
+                raise ConfigError(f"The rule {self.id} is blank.", code="INVALID_LAYER")
             self._judge = call_model(id="judge", model=model, instructions=_JUDGE.format(rule=test))
             self._step = spawn(run_code(self._ask_judge, pure=True), id=self.id)
             return
