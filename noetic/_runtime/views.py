@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from noetic._runtime import trimming
 from noetic._runtime.frame import Frame
 from noetic._runtime.hooks import having, item_list, piped, try_hook
-from noetic._runtime.prompts import view
 from noetic._runtime.summaries import summarized
 from noetic._runtime.trimming import tokens_of
 from noetic._steps.layer import Layer
 from noetic._steps.projection import Projection
 from noetic._values.chat import ChatModel, ChatRequest
 from noetic._values.errors import NoeticError
-from noetic._values.items import Item, Message, estimate_tokens
+from noetic._values.items import CustomItem, Item, Message, estimate_tokens
 
 _LAYERS_SHARE = 0.6
 
@@ -78,7 +77,7 @@ class Viewer:
         opening = [Section("system", estimate_tokens(request.instructions)), _tools(request)]
         closing = [_section("guidance", guidance)] if guidance else []
         room = limit - sum(section.tokens for section in opening + closing)
-        history = view("", await piped("project_history", request.items, self._frame))[1]
+        history = _sendable(await piped("project_history", request.items, self._frame))
         units = trimming.units_of(history)
         if self._recalled is None:
             self._recalled = await self._recall(_query(request.items), room)
@@ -137,13 +136,16 @@ def allocate(layers: Sequence[Layer], available: int) -> list[int]:
 def _shown(given: object) -> Sequence[Item]:
     if given is None or isinstance(given, str):
         return [Message("developer", given)] if given else []
-    items = [
-        replace(item, role="developer")
-        if isinstance(item, Message) and item.role == "system"
-        else item
-        for item in item_list(given)
+    return _sendable(item_list(given))
+
+
+def _sendable(items: Sequence[Item]) -> list[Item]:
+    """A request has one system prompt, so a layer's system message goes as the developer's."""
+    return [
+        replace(i, role="developer") if isinstance(i, Message) and i.role == "system" else i
+        for i in items
+        if not isinstance(i, CustomItem)
     ]
-    return view("", items)[1]
 
 
 def _fitted(name: str, items: Sequence[Item], room: int, budget: int | None) -> Section:

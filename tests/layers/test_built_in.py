@@ -7,12 +7,32 @@ import anyio
 import pytest
 
 from noetic import (
-    AgentHarness, Guidance, Message, Questions, ToolCall, call_model, choice, decide, events,
-    in_parallel, invoke_tool, run_code, spawn, tool,
+    AgentHarness,
+    Guidance,
+    Message,
+    Questions,
+    ToolCall,
+    call_model,
+    choice,
+    decide,
+    events,
+    in_parallel,
+    invoke_tool,
+    run_code,
+    spawn,
+    tool,
 )
 from noetic.errors import ConfigError, Denied, ModelError, StepError
 from noetic.layers import (
-    DecisionHistory, Denial, Facts, History, Instructions, Observations, Rule, Scratchpad, Steering,
+    DecisionHistory,
+    Denial,
+    Facts,
+    History,
+    Instructions,
+    Observations,
+    Rule,
+    Scratchpad,
+    Steering,
 )
 from noetic.testing import ScriptedDecider, ScriptedModel
 
@@ -36,9 +56,13 @@ async def test_instructions_load_once_for_each_run(is_async):
     async def load_async(ctx):
         return load(ctx)
 
-    harness = AgentHarness(model=(model := agreeable()), layers=[Instructions(load_async if is_async else load)])
+    harness = AgentHarness(
+        model=(model := agreeable()), layers=[Instructions(load_async if is_async else load)]
+    )
     for user in "ab":
-        await harness.run([call_model(), call_model()], "hi", harness.create_context(resource_id=user))
+        await harness.run(
+            [call_model(), call_model()], "hi", harness.create_context(resource_id=user)
+        )
     assert loads == ["a", "b"]
     assert model.requests[3].items[0].text == "<instructions>\nServe b.\n</instructions>"
 
@@ -172,7 +196,9 @@ async def test_facts_are_extracted_and_recalled_by_search_in_another_chat():
     assert re.fullmatch(expected, shown(model.requests[-1]))
 
 
-@pytest.mark.parametrize("query", ['"bees', "bees AND NOT (", "bees*'; DROP TABLE texts;--", "蜜蜂"])
+@pytest.mark.parametrize(
+    "query", ['"bees', "bees AND NOT (", "bees*'; DROP TABLE texts;--", "蜜蜂"]
+)
 async def test_the_model_remembers_and_searches_and_operators_are_text(query):
     facts = Facts(show_time=False)
     remember = [ToolCall.of("remember", fact=fact) for fact in ("Keeps bees 养蜜蜂", "Likes tea")]
@@ -208,7 +234,9 @@ async def test_decisions_are_recorded_across_paths_and_children(recall):
     decider = ScriptedDecider(lambda request: {"topic": "bug"})
     harness = AgentHarness(model=(model := agreeable()), decision_model=decider, layers=[layer])
     paths = in_parallel([decide(Triage, id="b"), spawn(decide(Triage, id="c"))])
-    await harness.run([decide(Triage, id="a"), paths, call_model()], "hi", ctx := harness.create_context())
+    await harness.run(
+        [decide(Triage, id="a"), paths, call_model(prompt=lambda _: "go")], "hi", ctx := harness.create_context()
+    )
     assert sorted(record.step_id for record in layer.read(ctx)) == ["a", "b", "c"]
     latest = layer.latest(ctx, "c")
     assert (latest.model, latest.answers["topic"].value) == ("scripted", "bug")
@@ -229,7 +257,9 @@ async def test_steering_allows_guides_and_denies_calls_and_records_it():
     steering = Steering([Rule(limit, on="tool_call")])
     model = ScriptedModel([[ToolCall.of("pay", amount=n) for n in (5, 50, 500)], "all done"])
     harness = AgentHarness(model=model, layers=[steering])
-    async with harness.stream(call_model(tools=[pay]), "go", ctx := harness.create_context()) as run:
+    async with harness.stream(
+        call_model(tools=[pay]), "go", ctx := harness.create_context()
+    ) as run:
         deltas = [event.text async for event in run if isinstance(event, events.TextDelta)]
     assert deltas == ["all", " done"]
     assert [item.text for item in model.requests[1].items[-3:]] == [
@@ -283,7 +313,9 @@ async def test_a_model_judges_replies(verdicts, expected):
 
 
 async def test_advice_blocks_nothing_and_is_shown_once():
-    rule = Rule(lambda p: p.text != "long" or Guidance("Shorter."), on="reply", id="size", advisory=True)
+    rule = Rule(
+        lambda p: p.text != "long" or Guidance("Shorter."), on="reply", id="size", advisory=True
+    )
     model = ScriptedModel(["long", "ok", "ok"])
     await AgentHarness(model=model, layers=[Steering([rule])]).run([call_model()] * 3, "hi")
     assert list(map(shown, model.requests)) == ["", "<steering>\nsize: Shorter.\n</steering>", ""]

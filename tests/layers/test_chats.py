@@ -7,8 +7,10 @@ import pytest
 from noetic import AgentHarness, Image, Message, ToolCall, call_model, events, run_code, tool
 from noetic.errors import Aborted, ConfigError, ModelError, RunPaused, StoreError
 from noetic.journal import MemoryJournal
-from noetic.layers import MemoryStore, SQLiteStore
+from noetic.layers import History, Instructions, MemoryStore, SQLiteStore
+from noetic.models import OpenAIResponses
 from noetic.testing import ScriptedModel
+from tests.support.mock_server import MockServer
 
 
 def said(items):
@@ -73,7 +75,12 @@ async def test_a_message_too_late_for_a_round_gets_the_next_turn():
         group.start_soon(lambda: harness.execute("a", thread_id="t"))
         await anyio.sleep(1)
         turn = await harness.execute("b", thread_id="t", delivery="between-rounds")
-    assert (turn.output, turn.text, said(turn.items), turn.usage.calls) == (None, "2", ["b", "2"], 1)
+    assert (turn.output, turn.text, said(turn.items), turn.usage.calls) == (
+        None,
+        "2",
+        ["b", "2"],
+        1,
+    )
 
 
 @pytest.mark.virtual_clock
@@ -132,8 +139,12 @@ async def test_a_failed_turn_leaves_the_chat_as_it_was():
 
 async def test_a_listener_hears_its_turn_streamed_and_steps_get_the_context():
     heard = []
-    step = call_model(model=ScriptedModel(lambda r: r.instructions), instructions=lambda c: c.context)
-    await AgentHarness(agent_graph=step).execute("hi", thread_id="t", context="one two", listener=heard.append)
+    step = call_model(
+        model=ScriptedModel(lambda r: r.instructions), instructions=lambda c: c.context
+    )
+    await AgentHarness(agent_graph=step).execute(
+        "hi", thread_id="t", context="one two", listener=heard.append
+    )
     assert [e.text for e in heard if isinstance(e, events.TextDelta)] == ["one", " two"]
 
 
@@ -152,7 +163,9 @@ async def test_a_paused_turn_is_resumed_by_another_harness():
     model = ScriptedModel(["hello", ToolCall("pay"), "paid"])
 
     def start():
-        return AgentHarness(store=store, journal=journal, agent_graph=call_model(model=model, tools=[pay]))
+        return AgentHarness(
+            store=store, journal=journal, agent_graph=call_model(model=model, tools=[pay])
+        )
 
     await start().execute("hi", thread_id="t")
     with pytest.raises(RunPaused) as paused:
@@ -176,6 +189,27 @@ async def test_a_finished_turn_that_was_not_stored_is_recovered_with_no_new_call
         await harness.execute("hi", thread_id="t")
     await harness.resume_turn("t")
     assert said(await harness.history("t")) == ["hi", "ok"]
+
+
+def response(id):
+    content = [{"type": "output_text", "text": "ok", "annotations": []}]
+    message = {"type": "message", "id": f"m-{id}", "role": "assistant", "content": content}
+    return {"id": id, "status": "completed", "model": "m", "output": [message]}
+
+
+async def test_a_provider_that_holds_the_chat_is_sent_only_what_is_new(tmp_path):
+    with MockServer(*map(response, "abc")) as server:
+        for message in ("one", "two", "three"):
+            harness = AgentHarness(
+                model=OpenAIResponses("m", base_url=server.url, api_key="k", store=True),
+                store=SQLiteStore(tmp_path / "s.db"),
+                layers=[Instructions("Be kind."), History(3)],
+                agent_graph=call_model(),
+            )
+            await harness.execute(message, thread_id="t")
+    sent = [(body.get("previous_response_id"), len(body["input"])) for body in server.bodies]
+    # By the third turn the window has moved, so what the provider holds is of no use.
+    assert sent == [(None, 2), ("a", 1), (None, 4)]
 
 
 PROGRAM = """

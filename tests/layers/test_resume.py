@@ -6,12 +6,32 @@ from dataclasses import dataclass
 import anyio
 import pytest
 
-from noetic import AgentHarness, Guidance, ToolCall, ask, boolean, call_model, decide, in_parallel, run_code, spawn
+from noetic import (
+    AgentHarness,
+    Guidance,
+    ToolCall,
+    ask,
+    boolean,
+    call_model,
+    decide,
+    in_parallel,
+    run_code,
+    spawn,
+)
 from noetic.errors import ModelError, RunPaused
 from noetic.journal import MemoryJournal
 from noetic.layers import (
-    DecisionHistory, Facts, History, Instructions, Layer, MemoryStore, Observations, Projection, Rule,
-    Scratchpad, Steering,
+    DecisionHistory,
+    Facts,
+    History,
+    Instructions,
+    Layer,
+    MemoryStore,
+    Observations,
+    Projection,
+    Rule,
+    Scratchpad,
+    Steering,
 )
 from noetic.testing import ScriptedDecider, ScriptedModel
 
@@ -27,7 +47,10 @@ def answer(request):
     if "ALLOW" in request.instructions:
         return "ALLOW"
     if request.tools and not any(item.type == "tool_call" for item in request.items):
-        return [ToolCall.of("update_scratchpad", city="Oslo"), ToolCall.of("remember", fact="words")]
+        return [
+            ToolCall.of("update_scratchpad", city="Oslo"),
+            ToolCall.of("remember", fact="words"),
+        ]
     return "words " * (200 if request.items[-1].text == "Longer." else 2)
 
 
@@ -68,10 +91,24 @@ class World:
             store=self.store,
             journal=self.journal,
             projection=Projection(1000, response_reserve=0, overflow="summarize"),
-            layers=[Instructions(rules), pad, History(), Observations(buffer_threshold=500), facts, DecisionHistory(), steering],
+            layers=[
+                Instructions(rules),
+                pad,
+                History(),
+                Observations(buffer_threshold=500),
+                facts,
+                DecisionHistory(),
+                steering,
+            ],
         )
         agent = call_model(tools=[*pad.tools, *facts.tools])
-        steps = [decide({"ok": boolean("Fine?")}), agent, in_parallel([spawn(call_model())]), agent, agent]
+        steps = [
+            decide({"ok": boolean("Fine?")}).map(lambda _: "go"),
+            agent,
+            in_parallel([spawn(call_model())]),
+            agent,
+            agent,
+        ]
         ctx = harness.create_context(thread_id="t", resource_id="u")
         with anyio.CancelScope() as self.scope:
             await harness.run(steps, "go", ctx, run_id="r")
@@ -115,7 +152,10 @@ async def test_the_clock_the_store_and_a_timeout_are_as_they_were():
             await anyio.sleep(delay)
             return "in time"
 
-    model, facts = ScriptedModel(["one", "other", "two"]), Facts(extract=extract, buffer_threshold=0)
+    model, facts = (
+        ScriptedModel(["one", "other", "two"]),
+        Facts(extract=extract, buffer_threshold=0),
+    )
     harness = AgentHarness(model=model, journal=MemoryJournal(), layers=[facts, SlowOnce()])
     steps = [call_model(), ask("Go on?"), call_model()]
     with pytest.raises(RunPaused) as paused:
@@ -124,5 +164,7 @@ async def test_the_clock_the_store_and_a_timeout_are_as_they_were():
     await harness.run(call_model(), "more bees", harness.create_context(resource_id="u"))
     answers = {paused.value.requests[0].id: "yes"}
     assert await harness.resume(steps, "r", answers=answers) == "two"
-    await harness.run(run_code(str, pure=True), None, ctx := harness.create_context(resource_id="u"))
+    await harness.run(
+        run_code(str, pure=True), None, ctx := harness.create_context(resource_id="u")
+    )
     assert {"user: bees", "user: more bees", "user: yes"} <= {n.text for n in facts.read(ctx).notes}

@@ -7,7 +7,16 @@ from pathlib import Path
 import anyio
 import pytest
 
-from noetic import AgentHarness, State, call_model, events, in_parallel, run_code, schedule, with_context
+from noetic import (
+    AgentHarness,
+    State,
+    call_model,
+    events,
+    in_parallel,
+    run_code,
+    schedule,
+    with_context,
+)
 from noetic.errors import ConfigError, StepError, StepTimeout, StoreError
 from noetic.layers import Facts, Layer, MemoryStore, Scratchpad, SQLiteStore
 from noetic.testing import ScriptedModel
@@ -66,13 +75,20 @@ async def test_runs_of_one_user_at_once_lose_nothing(store):
 
     async with anyio.create_task_group() as group:
         for word in "abcdefgh":
-            group.start_soon(lambda word: visit(store, "resource", word, word, "u", meet >> see), word)
+            group.start_soon(
+                lambda word: visit(store, "resource", word, word, "u", meet >> see), word
+            )
     assert await visit(store, "resource", "a", user="u") == list("abcdefgh")
 
 
 async def test_state_is_saved_when_the_run_fails_and_a_loser_saves_nothing(store):
     fail = run_code(lambda _: 1 / 0, pure=True)
-    loser = run_code(lambda _: "lost", pure=True) >> see >> call_model(model=ScriptedModel(["x"])) >> fail
+    loser = (
+        run_code(lambda _: "lost", pure=True)
+        >> see
+        >> call_model(model=ScriptedModel(["x"]))
+        >> fail
+    )
     with pytest.raises(StepError):
         await visit(store, "global", "a", step=[in_parallel([loser, see], mode="settle"), fail])
     assert await visit(store, "global", "b") == ["a", "b"]
