@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 from noetic import AgentHarness, Message, call_model
 from noetic.layers import (
-    DecisionHistory, Facts, History, Instructions, Layer, Projection, Scratchpad,
+    DecisionHistory,
+    Facts,
+    History,
+    Instructions,
+    Layer,
+    Projection,
+    Scratchpad,
 )
 from noetic.testing import ScriptedModel
 
@@ -34,7 +40,11 @@ async def seconds_for_each_run(harness: AgentHarness) -> float:
 
 async def main() -> None:
     five: list[Layer] = [
-        Instructions("Be kind."), Scratchpad(Notes), Facts(), DecisionHistory(), History(),
+        Instructions("Be kind."),
+        Scratchpad(Notes),
+        Facts(),
+        DecisionHistory(),
+        History(),
     ]
     harnesses = {
         "no layers": harness_with([]),

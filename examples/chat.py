@@ -28,7 +28,12 @@ def start(store: Path, model: ChatModel) -> AgentHarness:
     return AgentHarness(
         model=model,
         agent_graph=planner,
-        layers=[Instructions("You plan trips. Keep the scratchpad current."), pad, facts, History()],
+        layers=[
+            Instructions("You plan trips. Keep the scratchpad current."),
+            pad,
+            facts,
+            History(),
+        ],
         projection=Projection(16_000, overflow="summarize"),
         store=SQLiteStore(store),
     )

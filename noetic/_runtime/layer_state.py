@@ -42,6 +42,11 @@ async def load(layer: Layer, frame: Frame) -> None:
     _note_seen(layer, await isolated(layer, "load", fetch, frame), frame)
 
 
+def forget_load(layer: Layer, frame: Frame) -> None:
+    """The branch's copy may differ from the store's on purpose, so a new start must load."""
+    _note_seen(layer, None, frame)
+
+
 async def save_changes(frame: Frame) -> None:
     """Write what has changed. A path or a child leaves that to the branch that it will join."""
     scope = frame.scope

@@ -12,7 +12,7 @@ from noetic._runtime import cells
 from noetic._runtime.effects import Halt, Suspended
 from noetic._runtime.frame import Frame
 from noetic._runtime.hooks import call_hook, having, item_list, try_hook
-from noetic._runtime.layer_state import load, save_changes
+from noetic._runtime.layer_state import forget_load, load, save_changes
 from noetic._runtime.scope import Mount
 from noetic._steps.base import AnyStep
 from noetic._steps.layer import Layer, Outcome
@@ -61,6 +61,9 @@ async def run_child(
         return await scope.run.execute(step, value, child)
     if layers is not None:
         wanted = {layer.id for layer in layers}
+        for layer, _ in scope.layers:
+            if layer.id not in wanted:
+                forget_load(layer, child)
         scope.layers = tuple(_overridden(m, layers) for m in scope.layers if m.layer.id in wanted)
     carried = [mount.layer for mount in scope.layers]
     for layer in carried:

@@ -235,7 +235,9 @@ async def test_decisions_are_recorded_across_paths_and_children(recall):
     harness = AgentHarness(model=(model := agreeable()), decision_model=decider, layers=[layer])
     paths = in_parallel([decide(Triage, id="b"), spawn(decide(Triage, id="c"))])
     await harness.run(
-        [decide(Triage, id="a"), paths, call_model(prompt=lambda _: "go")], "hi", ctx := harness.create_context()
+        [decide(Triage, id="a"), paths, call_model(prompt=lambda _: "go")],
+        "hi",
+        ctx := harness.create_context(),
     )
     assert sorted(record.step_id for record in layer.read(ctx)) == ["a", "b", "c"]
     latest = layer.latest(ctx, "c")

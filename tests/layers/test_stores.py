@@ -15,6 +15,7 @@ from noetic import (
     in_parallel,
     run_code,
     schedule,
+    spawn,
     with_context,
 )
 from noetic.errors import ConfigError, StepError, StepTimeout, StoreError
@@ -189,6 +190,16 @@ async def test_a_missing_folder_and_a_locked_file(tmp_path):
 @dataclass
 class Trip:
     city: str = ""
+
+
+async def test_a_layer_started_again_inside_a_child_loads_and_wipes_nothing():
+    pad = Scratchpad(Trip)
+    harness = AgentHarness(layers=[pad])
+    look = run_code(lambda _, ctx: pad.snapshot(ctx), pure=True)
+    note = run_code(lambda city, ctx: pad.update(ctx, {"city": city}), pure=True)
+    deep = spawn(spawn(with_context(look, layers=[pad]), layers=[]))
+    for step in (note, deep, look):
+        assert await harness.run(step, "Oslo", harness.create_context(thread_id="t")) == Trip("Oslo")
 
 
 async def test_the_stored_sample_opens(tmp_path):
