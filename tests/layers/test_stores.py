@@ -199,7 +199,9 @@ async def test_a_layer_started_again_inside_a_child_loads_and_wipes_nothing():
     note = run_code(lambda city, ctx: pad.update(ctx, {"city": city}), pure=True)
     deep = spawn(spawn(with_context(look, layers=[pad]), layers=[]))
     for step in (note, deep, look):
-        assert await harness.run(step, "Oslo", harness.create_context(thread_id="t")) == Trip("Oslo")
+        assert await harness.run(step, "Oslo", harness.create_context(thread_id="t")) == Trip(
+            "Oslo"
+        )
 
 
 async def test_the_stored_sample_opens(tmp_path):
