@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, TypeAlias, Unpack
 
 from noetic._layers.marks import mark
@@ -22,6 +24,8 @@ Distiller: TypeAlias = (
 )
 
 _MOST_REMEMBERED_IDS = 200
+_MOST_PENDING = 1000
+_PASSAGE_CHARACTERS = 2000
 _CHILD_SECONDS = 120
 
 
@@ -85,16 +89,20 @@ class Distilling(Layer[Notebook]):
 
     async def _distil_if_full(self, ctx: Context[Any]) -> None:
         assert self._distil is not None
-        book = self.read(ctx)
-        texts = [passage.text for passage in book.pending]
-        if not texts or estimate_tokens(*texts) < self._threshold:
-            return
-        notes = await ctx.run(self._distil, texts)
-        if not isinstance(notes, list | tuple) or not all(isinstance(n, str) for n in notes):
-            raise StepError(f"{self.id} needs a list of texts, and got {notes!r:.80}.")
-        done = (*book.distilled, *(passage.id for passage in book.pending))
-        self.write(ctx, replace(book, pending=(), distilled=done))
-        await self.add(ctx, *notes)
+        while batch := self._next_batch(book := self.read(ctx)):
+            notes = await ctx.run(self._distil, [passage.text for passage in batch])
+            if not isinstance(notes, list | tuple) or not all(isinstance(n, str) for n in notes):
+                raise StepError(f"{self.id} needs a list of texts, and got {notes!r:.80}.")
+            done = (*book.distilled, *(passage.id for passage in batch))
+            self.write(ctx, replace(book, pending=book.pending[len(batch) :], distilled=done))
+            await self.add(ctx, *notes)
+
+    def _next_batch(self, book: Notebook) -> Sequence[Passage]:
+        """A backlog goes in pieces, or it could outgrow the model and never be distilled."""
+        sizes = list(accumulate(estimate_tokens(passage.text) for passage in book.pending))
+        if not sizes or sizes[-1] < self._threshold:
+            return ()
+        return book.pending[: bisect_right(sizes, self._threshold + _PASSAGE_CHARACTERS // 4)]
 
     def _merged(self, left: Notebook, right: Notebook) -> Notebook:
         latest: dict[str, Note] = {}
@@ -105,7 +113,7 @@ class Distilling(Layer[Notebook]):
         pending = dict.fromkeys(p for p in [*left.pending, *right.pending] if p.id not in distilled)
         return Notebook(
             tuple(latest.values())[-self._most :],
-            tuple(pending),
+            tuple(pending)[-_MOST_PENDING:],
             tuple(distilled)[-_MOST_REMEMBERED_IDS:],
         )
 
@@ -119,6 +127,8 @@ def as_child(work: AnyStep | Callable[[Any], object], name: str) -> AnyStep:
 def _texts(items: Iterable[Item]) -> Iterable[str]:
     for item in items:
         if isinstance(item, Message) and item.text:
-            yield f"{item.role}: {item.text}"
+            size = _PASSAGE_CHARACTERS - len(f"{item.role}: ")
+            for start in range(0, len(item.text), size):
+                yield f"{item.role}: {item.text[start : start + size]}"
         elif isinstance(item, ToolResult):
-            yield f"result of {item.name}: {item.text}"
+            yield f"result of {item.name}: {item.text}"[:_PASSAGE_CHARACTERS]

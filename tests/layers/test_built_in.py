@@ -185,6 +185,14 @@ async def test_an_observer_that_fails_is_reported_and_loses_no_text():
     assert [e.hook for e in heard if isinstance(e, events.LayerFailed)] == ["store"]
 
 
+async def test_a_long_text_is_distilled_in_pieces_that_a_model_can_take():
+    seen = []
+    layer = Observations(lambda texts: seen.append("".join(texts)) or [], buffer_threshold=0)
+    await AgentHarness(model=agreeable(), layers=[layer]).run(call_model(), "x" * 9000)
+    assert max(map(len, seen)) <= 2000
+    assert "".join(seen).count("x") == 9000
+
+
 async def test_facts_are_extracted_and_recalled_by_search_in_another_chat():
     facts = Facts(extract=lambda texts: [texts[0].removeprefix("user: ")], buffer_threshold=0, k=1)
     harness = AgentHarness(model=(model := agreeable()), layers=[facts], agent_graph=call_model())

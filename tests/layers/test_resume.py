@@ -95,7 +95,7 @@ class World:
                 Instructions(rules),
                 pad,
                 History(),
-                Observations(buffer_threshold=500),
+                Observations(buffer_threshold=300),
                 facts,
                 DecisionHistory(),
                 steering,
