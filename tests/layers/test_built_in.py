@@ -157,7 +157,7 @@ async def test_observations_stand_in_for_what_the_window_dropped():
         return '["The user keeps bees."]' if request.output else "ok"
 
     model = ScriptedModel(answer)
-    layers = [History(2), Observations(buffer_threshold=12)]
+    layers = [History(2), Observations(buffer_threshold=16)]
     harness = AgentHarness(model=model, layers=layers, agent_graph=call_model())
     for message in ("I keep bees.", "They are doing well.", "Hm.", "So?"):
         await harness.execute(message, thread_id="t")
@@ -243,7 +243,7 @@ async def test_decisions_are_recorded_across_paths_and_children(recall):
     harness = AgentHarness(model=(model := agreeable()), decision_model=decider, layers=[layer])
     paths = in_parallel([decide(Triage, id="b"), spawn(decide(Triage, id="c"))])
     await harness.run(
-        [decide(Triage, id="a"), paths, call_model(prompt=lambda _: "go")],
+        [decide(Triage, id="a").map(repr), paths, call_model(prompt=lambda _: "go")],
         "hi",
         ctx := harness.create_context(),
     )
