@@ -1,5 +1,4 @@
 import pytest
-from noetic.decisions import all_of, any_of, holds, resembles, semantic_switch
 
 from noetic import (
     AgentHarness,
@@ -12,6 +11,7 @@ from noetic import (
     run_code,
     when,
 )
+from noetic.decisions import all_of, any_of, holds, resembles, semantic_switch
 from noetic.errors import ConfigError, ModelError
 from noetic.journal import MemoryJournal
 from noetic.models import Embeddings
