@@ -108,10 +108,10 @@ class StatedForm(Form):
     """The model writes a number for every outcome."""
 
     source = "structured"
-    placeholder = '{"<option>": <probability>, ...}'
+    placeholder = '{"<option>": <from 0.0 to 1.0>, ...}'
     how_to_reply = (
         "Reply with one JSON object. Under each question's name, give an object that maps each of "
-        "its options to its probability, from 0 to 1. For a yes-or-no question give only "
+        "its options to its probability, such as 0.25. For a yes-or-no question give only "
         '"yes", the probability of yes.'
     )
 
@@ -123,7 +123,7 @@ class StatedForm(Form):
 
     def schema(self, question: AnyQuestion) -> JsonObject:
         labels = ("yes",) if question.kind == "boolean" else question.labels
-        return _object({label: {"type": "number"} for label in labels})
+        return _object({label: {"type": "number", "minimum": 0, "maximum": 1} for label in labels})
 
     def weights(
         self, question: AnyQuestion, key: str, given: object, reply: ChatReply

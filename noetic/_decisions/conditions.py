@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, Unpack, overload
+from typing import Any, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from noetic._decisions.registry import embedding_model, price_by_name
 from noetic._steps.base import AnyStep, Ctx, I, O, Step, StepOptions, Steps, as_step
@@ -24,7 +24,7 @@ from noetic._values.questions import Question, boolean
 from noetic._values.usage import Usage
 
 VectorCache: TypeAlias = MutableMapping[str, list[float]]
-Labels: TypeAlias = str | tuple[str, ...]
+Labels = TypeVar("Labels", bound=Sequence[str])
 
 
 def holds(
@@ -79,7 +79,7 @@ def resembles(
 
 @overload
 def semantic_switch(
-    cases: Mapping[Labels, Steps[Ctx, I, O]] | Mapping[str, Steps[Ctx, I, O]],
+    cases: Mapping[Labels, Steps[Ctx, I, O]],
     *,
     model: str | EmbeddingModel,
     default: Steps[Ctx, I, O],
@@ -89,7 +89,7 @@ def semantic_switch(
 ) -> Step[Ctx, I, O]: ...
 @overload
 def semantic_switch(
-    cases: Mapping[Labels, Steps[Ctx, I, O]] | Mapping[str, Steps[Ctx, I, O]],
+    cases: Mapping[Labels, Steps[Ctx, I, O]],
     *,
     model: str | EmbeddingModel,
     threshold: float = 0.7,

@@ -19,7 +19,9 @@ from noetic import (
     for_each,
     score,
 )
-from noetic.errors import BudgetExceeded, ConfigError, ModelError
+from noetic.decisions import cascade
+from noetic.errors import BudgetExceeded, ConfigError, ModelError, StepError
+from noetic.journal import MemoryJournal
 from noetic.models import ChatDecider, ChatReply, OpenAIChat
 from noetic.testing import ScriptedModel
 from tests.support.mock_server import MockServer, Reply, chat_completion
@@ -307,3 +309,32 @@ def test_a_budget_of_cost_uses_the_chat_models_price():
     with pytest.raises(BudgetExceeded):
         ask(model, budget=Budget(cost=2.5), samples=3)
     assert not model.requests
+
+
+async def test_a_budgeted_decision_that_asked_twice_replays():
+    crashes = [KeyError()]
+
+    def finish(answers):
+        if crashes:
+            raise crashes.pop()
+        return answers["late"].probability
+
+    journal = MemoryJournal()
+    with MockServer(chat_completion('{"late": "yes"}'), STATED) as server:
+
+        async def attempt():
+            harness = AgentHarness(journal=journal, budget=Budget(calls=2, tokens=2000))
+            step = decide({"late": LATE}, model=served(server)).map(finish)
+            return await harness.run(step, "hi", run_id="r")
+
+        with pytest.raises(StepError):
+            await attempt()
+        assert await attempt() == 0.8
+    assert len(server.requests) == 2
+
+
+def test_a_cascade_of_chat_models_keeps_to_a_budget():
+    cheap, strong = (ScriptedModel([f'{{"late": {{"yes": {p}}}}}']) for p in (0.5, 0.99))
+    answers = ask(cascade(cheap, strong), {"late": LATE}, budget=Budget(calls=2, tokens=1500))
+    assert answers["late"].probability == 0.99
+    assert sum(model.requests[0].params.max_tokens for model in (cheap, strong)) < 1500

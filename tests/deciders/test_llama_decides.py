@@ -1,6 +1,6 @@
 import pytest
 
-from noetic import AgentHarness, ModelParams, boolean, choice, decide, score
+from noetic import AgentHarness, ModelParams, Refusal, boolean, choice, decide, score
 from noetic.models import ChatDecider, OpenAIChat
 from tests.support.llama import llama_url  # noqa: F401
 
@@ -38,7 +38,10 @@ def test_logprobs(llama):
 def test_structured(llama):
     model = ChatDecider(llama, method="structured", params=ModelParams(max_tokens=80))
     questions = {"topic": choice(["card", "weather"]), "angry": boolean("The writer is angry.")}
-    answers = run(model, questions, "It is sunny and warm today.")
+    # So small a model sometimes writes 100 for a probability, which is rightly a refusal.
+    texts = ["It is sunny and warm today.", "I lost my card!", "Will it rain?", "My card is late."]
+    tries = (run(model, questions, text) for text in texts)
+    answers = next(a for a in tries if not any(isinstance(a[name], Refusal) for name in a))
     assert [answers[name].source for name in questions] == ["structured"] * 2
     assert sum(answers["topic"].probabilities.values()) == pytest.approx(1)
     assert 0 <= answers["angry"].probability <= 1

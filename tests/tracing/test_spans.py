@@ -15,6 +15,7 @@ from noetic import (
     Refusal,
     RetryPolicy,
     ToolCall,
+    ask,
     boolean,
     call_model,
     choice,
@@ -25,7 +26,8 @@ from noetic import (
     run_code,
     tool,
 )
-from noetic.errors import StepError
+from noetic.errors import RunPaused, StepError
+from noetic.journal import MemoryJournal
 from noetic.otel import Tracing
 from noetic.testing import ScriptedDecider, ScriptedModel
 
@@ -211,3 +213,17 @@ def test_the_extras_are_not_loaded_until_used():
         "assert not {'opentelemetry', 'mcp'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_a_pause_is_no_failure_and_a_replay_calls_no_model(traced):
+    listener = Tracing(tracer_provider=traced.provider)
+    harness = AgentHarness(journal=MemoryJournal(), listeners=[listener])
+    steps = [call_model(id="a", model=ScriptedModel(["Hi."])), ask("Send it?")]
+    with pytest.raises(RunPaused) as paused:
+        await harness.run(steps, "hi", run_id="r")
+    assert all(span.status.is_ok for span in traced.exporter.get_finished_spans())
+    assert traced["invoke_workflow noetic"].attributes["noetic.status"] == "paused"
+    traced.exporter.clear()
+    await harness.resume(steps, "r", answers={paused.value.requests[0].id: "yes"})
+    assert "chat scripted" not in traced.everything()
+    assert [event.name for event in traced["call_model a"].events] == ["noetic.replayed"]

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from noetic._steps.functions import resolve
 from noetic._values import events
 from noetic._values.answers import Answer, Refusal
 from noetic._values.codec import JsonObject, jsonable, render
-from noetic._values.deciding import DecisionReply, DecisionRequest, Distribution
+from noetic._values.deciding import DecisionReply, DecisionRequest
 from noetic._values.question_sets import Questions
 from noetic._values.questions import answer_from
 from noetic._values.usage import NO_USAGE
@@ -112,7 +111,12 @@ async def fetch_decision(target: DecisionTarget, subject: Subject, frame: Frame)
         return replace(earlier, usage=NO_USAGE)
     model = run.models.decider(target.model)
     if step.calibration is not None:
-        step.calibration.check(step.questions, model=model.name, samples=step.samples)
+        step.calibration.check(
+            step.questions,
+            model=model.name,
+            samples=step.samples,
+            instructions=subject.instructions,
+        )
     request = _request(step, subject)
     call = lend(frame)
     if subject.budgeted:
@@ -154,13 +158,8 @@ def _answer(step: Decide, name: str, reply: DecisionReply) -> Answer | Refusal:
     judgement = reply.judgements.get(name) or Refusal("The model gave no answer to this question.")
     if isinstance(judgement, Refusal):
         return judgement
-    if not _is_distribution(judgement, len(question.outcomes)):
+    if not judgement.fits(question):
         return Refusal("The model's probabilities are malformed.", source=judgement.source)
     if step.calibration is not None:
         judgement = step.calibration.rescale(name, judgement)
     return answer_from(question, judgement.probabilities, judgement.source, judgement.pick)
-
-
-def _is_distribution(judgement: Distribution, outcomes: int) -> bool:
-    given = judgement.probabilities
-    return len(given) == outcomes and min(given) >= 0 and math.isclose(sum(given), 1, abs_tol=1e-3)
