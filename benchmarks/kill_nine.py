@@ -6,11 +6,11 @@ Each step logs its start with its idempotency key, and the harness logs each ste
 complete. A step that starts after it was called complete is a lost step.
 """
 
+import multiprocessing
 import os
 import random
 import signal
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +21,7 @@ from pathlib import Path
 import anyio
 
 from noetic import AgentHarness, Context, State, events, for_each, loop, run_code, until
-from noetic.journal import SQLiteJournal
+from noetic.journal import MemoryJournal, SQLiteJournal
 
 ROUNDS, WIDTH = 12, 4
 EXPECTED = (ROUNDS * WIDTH, ROUNDS)
@@ -35,9 +35,7 @@ def work(folder: Path, run_id: str) -> None:
         os.write(log, f"start {ctx.path} {ctx.idempotency_key}\n".encode())
 
     def hear(event: events.Event) -> None:
-        if isinstance(event, events.RunStarted):
-            print("started", flush=True)
-        elif isinstance(event, events.StepCompleted) and event.kind == "run_code":
+        if isinstance(event, events.StepCompleted) and event.kind == "run_code":
             os.write(log, f"complete {event.path} -\n".encode())
 
     async def split(total: int, ctx: Context[None]) -> list[int]:
@@ -58,26 +56,21 @@ def work(folder: Path, run_id: str) -> None:
     harness = AgentHarness(journal=SQLiteJournal(folder / "runs.db"), listeners=[hear])
     ctx = harness.create_context()
     total = harness.run_sync(loop(body, until=until.max_steps(ROUNDS)), 0, ctx, run_id=run_id)
-    print((total, ctx.get(ROUNDS_DONE)), flush=True)
-    os._exit(0)  # So that no kill is spent on the interpreter's shutdown.
+    if (total, ctx.get(ROUNDS_DONE)) != EXPECTED:
+        raise SystemExit(f"{run_id} gave {(total, ctx.get(ROUNDS_DONE))}, not {EXPECTED}")
 
 
 def launch(folder: Path, run_id: str, kill_after: float | None) -> tuple[bool, float]:
-    """Give whether it was killed, and how long it ran. One that finished must be right."""
-    command = [sys.executable, __file__, "--work", str(folder), run_id]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        process.stdout.readline()
-        began = time.perf_counter()
-        try:
-            process.wait(kill_after)
-        except subprocess.TimeoutExpired:
-            process.kill()
-        output = process.stdout.read().strip()
-    was_killed = process.returncode == -signal.SIGKILL
-    if not was_killed and output != str(EXPECTED):
-        raise SystemExit(f"{run_id} gave {output!r}, not {EXPECTED}")
-    return was_killed, time.perf_counter() - began
+    """Give whether it was killed, and how long it ran. It is forked, to spare it the imports."""
+    process = multiprocessing.get_context("fork").Process(target=work, args=(folder, run_id))
+    began = time.perf_counter()
+    process.start()
+    process.join(kill_after)
+    process.kill()
+    process.join()
+    if process.exitcode not in (0, -signal.SIGKILL):
+        raise SystemExit(f"{run_id} failed")
+    return process.exitcode != 0, time.perf_counter() - began
 
 
 def tally(log: Path) -> Counter[str]:
@@ -100,6 +93,9 @@ def main(kills: int) -> int:
     counts = Counter[str]()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        AgentHarness(journal=MemoryJournal()).run_sync(
+            run_code(lambda number: number, pure=True), 0
+        )
         _, whole_run = launch(folder, "timing", None)
         while counts["kills"] < kills:
             run_id = f"run-{counts['runs']}"
@@ -120,6 +116,4 @@ def main(kills: int) -> int:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--work"]:
-        work(Path(sys.argv[2]), sys.argv[3])
     sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 200))

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
-from anyio.lowlevel import cancel_shielded_checkpoint
+from anyio.lowlevel import checkpoint
 from typing_extensions import TypeForm
 
 from noetic._journal.format import HEADER, SUMMARY, VERSION, Header, Record
@@ -24,6 +24,7 @@ T = TypeVar("T")
 _SHARED_FROM = 80
 _NUL = "\\u0000"
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_LONG = re.compile(rf'"[^"]{{{_SHARED_FROM - 2}}}')
 _REFERENCE = re.compile(r'"\\u0000(\d+)"')
 
 
@@ -93,7 +94,7 @@ class OpenBook(Book):
             self._put(key, text)
         batch = self._unsaved
         with anyio.CancelScope(shield=True):
-            await cancel_shielded_checkpoint()  # Other paths that are ready join the batch.
+            await checkpoint()  # Other paths that are ready join the batch.
             if batch or self._failure:
                 async with self._turn:
                     await self._commit(batch)
@@ -118,7 +119,7 @@ class OpenBook(Book):
 
     def _put(self, key: str, text: str | None) -> None:
         dropped = self._references(key)
-        if text is not None and key != HEADER:
+        if text is not None and key != HEADER and ("\\" in text or _LONG.search(text)):
             text = _STRING.sub(self._shared, text)
         self._set(key, text)
         for number in dropped:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
@@ -90,7 +91,7 @@ class RecordingEffects(DirectEffects):
                 raise self._changed(f"its {what_changed('pause', shown, given)} changed", key)
 
         to_do = await after_interruption(effect, frame, starts) if starts else effect
-        began = self.time()
+        began = time.time()
         if effect.at_most_once and to_do is effect:
             starts += 1
             await anyio.lowlevel.checkpoint_if_cancelled()
@@ -103,7 +104,7 @@ class RecordingEffects(DirectEffects):
                 effect,
                 given,
                 began,
-                took=round(self.time() - began, 4),
+                took=round(time.time() - began, 4),
                 started=starts,
                 failure=outcome.failure,
                 changes=outcome.changes,

@@ -8,7 +8,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -30,6 +30,11 @@ T = TypeVar("T")
 # loop: a trip to a thread would cost about as much as the commit.
 _QUICK = 0.001
 _SMALL = 64_000
+
+# Each does nothing unless the claim still stands.
+_MINE = "FROM runs WHERE id = ? AND claim = ?"
+_PUT = f"INSERT OR REPLACE INTO entries SELECT number, ?, ?, ? {_MINE}"
+_DELETE = f"DELETE FROM entries WHERE key = ? AND run = (SELECT number {_MINE})"
 
 # Threads of its own, so that plain steps that fill anyio's pool cannot hold up the journal.
 _THREADS: RunVar[anyio.CapacityLimiter] = RunVar("noetic_journal_threads")
@@ -184,11 +189,12 @@ class _SQLiteClaim:
 
     async def write(self, entries: Mapping[str, str | None], /) -> None:
         journal = self._journal
+        if self._is_released:
+            raise lost_claim(self._run_id)
 
         def commit(database: sqlite3.Connection) -> None:
             began = time.perf_counter()
-            with transaction(database):
-                self._write(database, entries)
+            self._write(database, entries)
             # One slow commit, such as a checkpoint, says little about the next.
             took = min(time.perf_counter() - began, 4 * _QUICK)
             journal._commit_time += (took - journal._commit_time) / 8
@@ -221,16 +227,16 @@ class _SQLiteClaim:
             journal._close_if_idle()
 
     def _write(self, database: sqlite3.Connection, entries: Mapping[str, str | None]) -> None:
-        query = "SELECT number FROM runs WHERE id = ? AND claim = ?"
-        row = database.execute(query, [self._run_id, self._token]).fetchone()
-        if row is None or self._is_released:
-            raise lost_claim(self._run_id)
-        for key, text in entries.items():
-            if text is None:
-                database.execute("DELETE FROM entries WHERE run = ? AND key = ?", [row[0], key])
-            else:
-                entry = [row[0], key, text, _checksum(key, text)]
-                database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", entry)
+        mine = (self._run_id, self._token)
+        # One statement is a transaction of its own, and a quicker one.
+        with transaction(database) if len(entries) != 1 else nullcontext():
+            for key, text in entries.items():
+                if text is None:
+                    cursor = database.execute(_DELETE, (key, *mine))
+                else:
+                    cursor = database.execute(_PUT, (key, text, _checksum(key, text), *mine))
+                if not cursor.rowcount and _claim_on(database, self._run_id) != self._token:
+                    raise lost_claim(self._run_id)
 
 
 def _claim_on(database: sqlite3.Connection, run_id: str) -> str | None:

@@ -40,8 +40,10 @@ def connect(path: Path, *, synced: bool, create: bool) -> sqlite3.Connection | N
             database.close()
             return None
         # Small pages waste less room on the ends of texts. On macOS only fullfsync is a real sync.
+        # A short log is soon written over, which syncs faster than one that grows.
         database.executescript(
             "PRAGMA page_size = 1024; PRAGMA secure_delete = ON; PRAGMA fullfsync = ON;"
+            "PRAGMA wal_autocheckpoint = 250;"
             f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}"
         )
         if not is_set_up:

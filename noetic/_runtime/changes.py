@@ -38,6 +38,9 @@ class Changes:
     @classmethod
     def of(cls, capture: Capture) -> Changes:
         """Encode a capture. It raises `Unstorable` for a value that JSON cannot hold."""
+        has_talked = capture.items or capture.last_step or capture.sent or capture.received
+        if not has_talked and not capture.state and capture.usage is NO_USAGE:
+            return NO_CHANGES
         return cls(
             state={name: cells.store(cell) for name, cell in capture.state.items()},
             items=tuple(capture.items),

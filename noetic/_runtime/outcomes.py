@@ -154,7 +154,7 @@ class Attempt:
         what = "What this step changed"
         try:
             changes = None
-            if self.capture is not None and (made := Changes.of(self.capture)) != NO_CHANGES:
+            if self.capture is not None and (made := Changes.of(self.capture)) is not NO_CHANGES:
                 changes = made
             if self.error is not None:
                 return Outcome(failure=Failure.of(self.error), changes=changes)

@@ -97,9 +97,9 @@ def test_of_processes_that_start_together_on_a_new_file_one_wins(path):
 
 
 def test_killing_at_random_moments_loses_no_finished_step():
-    command = [sys.executable, ROOT / "benchmarks/kill_nine.py", "5"]
+    command = [sys.executable, ROOT / "benchmarks/kill_nine.py", "10"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert {"kills: 5", "steps lost: 0", "integrity: ok"} <= set(report.splitlines())
+    assert {"kills: 10", "steps lost: 0", "integrity: ok"} <= set(report.splitlines())
 
 
 async def test_many_runs_share_a_file_through_many_journals(path):
