@@ -187,10 +187,8 @@ async def one_at_a_time(url):
     print("\n| Client | CPU for a call | Ratio | CPU for a tool round (two requests) | Ratio |")
     print("|---|---:|---:|---:|---:|")
     for name in ready:
-        cells = (
-            f"{median[name, kind] * 1e6:,.0f} µs | {median[name, kind] / median['bare httpx', kind]:.2f}"
-            for kind in (0, 1)
-        )
+        pairs = ((median[name, kind], median["bare httpx", kind]) for kind in (0, 1))
+        cells = (f"{own * 1e6:,.0f} µs | {own / floor:.2f}" for own, floor in pairs)
         print(f"| {name} | {' | '.join(cells)} |")
     return list(ready)
 

@@ -26,6 +26,7 @@ from noetic._values.chat import (
     EmbeddingModel,
     Embeddings,
     OutputSpec,
+    StopReason,
     TokenLogprobs,
     ToolSpec,
 )

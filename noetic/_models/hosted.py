@@ -45,6 +45,25 @@ class ModelOptions(TypedDict, total=False):
     price: Price | None
 
 
+_KINDS = {
+    "base_url": str,
+    "api_key": str,
+    "headers": Mapping,
+    "retry": RetryPolicy,
+    "retry_on": Collection,
+    "price": Price,
+}
+
+
+def check_option(option: str, value: object, kind: type, *, is_needed: bool = False) -> None:
+    """The error does not quote the value, which may be a key."""
+    if not isinstance(value, kind) and (is_needed or value is not None):
+        raise ConfigError(
+            f"{option} is of type {type(value).__name__}, not a {kind.__name__}.",
+            code="INVALID_OPTION",
+        )
+
+
 class HostedModel:
     _default_provider: ClassVar[str | Provider]
     _headers: ClassVar[dict[str, str]] = {}
@@ -62,16 +81,13 @@ class HostedModel:
                 code="INVALID_OPTION",
                 hint=f"The common ones are {', '.join(ModelOptions.__annotations__)}.",
             )
+        for option, kind in _KINDS.items():
+            check_option(option, options.get(option), kind)
         rest: dict[str, Any] = dict(options)
         self._model = model
         self._provider = find_provider(rest.pop("provider", self._default_provider))
         self._retry: RetryPolicy | None = rest.pop("retry", TRANSIENT_FAULTS)
         self._price: Price | None = rest.pop("price", None)
-        for value, kind in ((self._retry, RetryPolicy), (self._price, Price)):
-            if not isinstance(value, kind | None):
-                raise ConfigError(
-                    f"{value!r} is not a {kind.__name__} or None.", code="INVALID_OPTION"
-                )
         self.name: str = f"{self._provider.name}:{model}"
         self._endpoint = Endpoint(self.name, self._provider, self._headers, **rest)
 

@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 from itertools import groupby
 from typing import Any, ClassVar, Unpack
 
-from noetic._models.hosted import HostedModel, ModelOptions
+from noetic._models.hosted import HostedModel, ModelOptions, check_option
 from noetic._models.retrying import retrying
 from noetic._values.calls import Delta, ModelCall
 from noetic._values.chat import (
@@ -49,6 +49,7 @@ class HostedChatModel(HostedModel, ABC):
         self, model: str, *, params: ModelParams = NO_PARAMS, **options: Unpack[ModelOptions]
     ) -> None:
         super().__init__(model, **options)
+        check_option("params", params, ModelParams, is_needed=True)
         self._params = params
         self._data_key = f"{self._provider.name}/{self._wire}"
 

@@ -170,10 +170,13 @@ class OpenAIResponses(HostedChatModel):
             raise error
         parts = [part for e in output if e["type"] == "message" for part in e["content"]]
         reason = (body.get("incomplete_details") or {}).get("reason")
+        # llama.cpp calls a reply completed although the cap cut it.
+        cap = request.params.max_tokens
+        used_cap = cap is not None and used.get("output_tokens") == cap
         stop: StopReason = "stop"
         if reason == "content_filter" or any(part["type"] == "refusal" for part in parts):
             stop = "refusal"
-        elif status == "incomplete":
+        elif status == "incomplete" or used_cap:
             stop = "length"
         elif any(isinstance(item, ToolCall) for item in items):
             stop = "tool_calls"

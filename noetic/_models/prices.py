@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from noetic._values.errors import ConfigError
 from noetic._values.usage import Usage
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import ModelInfo
 
 _LISTED_AS = {
     "gemini": "google",
@@ -55,26 +56,36 @@ def price_of(model: object, usage: Usage) -> float | None:
 
 
 def listed_price(name: str, usage: Usage, *, cache_writes: int = 0) -> float | None:
-    """Give the price from the `prices` extra, if that is installed and knows the model."""
+    """Give the price from the `prices` extra, if that is installed and knows the model.
+
+    Only the rates come from there: its own sum takes a fifth as long as a whole HTTP request.
+    """
     if (listing := _listing(name)) is None:
         return None
-    from genai_prices import Usage as Tokens
+    rates = vars(listing.get_prices(datetime.now(UTC)))
+    if rates.get("input_mtok") is None and any(rates.values()):
+        return None  # It is priced by something other than tokens of text.
+    size = usage.input_tokens / max(usage.calls, 1)
 
-    provider, model = listing
-    tokens = Tokens(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cached_tokens,
-        cache_write_tokens=cache_writes or None,
+    def rate(key: str, default: float = 0.0) -> float:
+        listed = rates.get(key)
+        if hasattr(listed, "tiers"):
+            reached = (tier.price for tier in reversed(rates[key].tiers) if size > tier.start)
+            listed = next(reached, rates[key].base)
+        return default if listed is None else float(listed)
+
+    fresh, cached = rate("input_mtok"), usage.cached_tokens or 0
+    tokens = (
+        (usage.input_tokens - cached - cache_writes) * fresh
+        + cached * rate("cache_read_mtok", fresh)
+        + cache_writes * rate("cache_write_mtok", fresh)
+        + usage.output_tokens * rate("output_mtok")
     )
-    try:
-        return float(model.calc_price(tokens, provider).total_price)
-    except ValueError:  # The counts contradict each other.
-        return None
+    return tokens / 1e6 + usage.calls * rate("requests_kcount") / 1e3
 
 
 @lru_cache(maxsize=1024)
-def _listing(name: str) -> tuple[Provider, ModelInfo] | None:
+def _listing(name: str) -> ModelInfo | None:
     provider, _, model = name.partition(":")
     if not model:
         return None
@@ -82,8 +93,8 @@ def _listing(name: str) -> tuple[Provider, ModelInfo] | None:
         from genai_prices.data_snapshot import get_snapshot
 
         listed_as = _LISTED_AS.get(provider, provider)
-        found = get_snapshot().find_provider_model(model, None, listed_as, None)
+        lister, listing = get_snapshot().find_provider_model(model, None, listed_as, None)
     except (ModuleNotFoundError, LookupError):
         return None
     # The list also matches parts of a name, and a proxy called `my-openai` has its own prices.
-    return found if found[0].id == listed_as else None
+    return listing if lister.id == listed_as else None

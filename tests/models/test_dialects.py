@@ -72,7 +72,8 @@ async def test_events_may_be_split_anywhere_and_mixed_with_noise(server):
     first, last = (
         json.dumps(c, ensure_ascii=False) for c in (CHAT.chunk(content="né"), CHAT.chunk("stop"))
     )
-    raw = f": busy\r\n\r\nevent: x\r\ndata:{first}\r\n\r\ndata: {{noise\n\n{first}\ndata: {last}".encode()
+    noise = ": busy\r\n\r\ndata: {noise\n\nevent: x\r\n"
+    raw = f"{noise}data:{first}\r\n\r\n{first}\ndata: {last}".encode()
     server.reply(Stream([raw[i : i + 1] for i in range(len(raw))]))
     output, _, events = await run(call_model(model=CHAT.model(server), stream=True))
     assert output == shown(events) == "néné"

@@ -2,7 +2,10 @@ import itertools
 import json
 import logging
 import pickle
+import shutil
 import socket
+import ssl
+import subprocess
 import threading
 import time
 import traceback
@@ -257,6 +260,24 @@ async def test_a_redirect_is_not_followed(server, status):
     assert not other.connections
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+async def test_https_verifies_the_certificate(tmp_path, monkeypatch):
+    make = "openssl req -x509 -nodes -newkey rsa:2048 -keyout key.pem -out cert.pem -subj /CN=test"
+    arguments = [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    broken = Stream(CHAT.unfinished("Wrong half"), "reset")
+    server = MockServer(broken, CHAT.reply(True, "Private."))
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    with server:
+        model = CHAT.model(server, base_url=server.url.replace("http", "https"))
+        error = await failure(model)
+        assert "CERTIFICATE_VERIFY_FAILED" in error.message and not error.retryable
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+        assert (await run(call_model(model=model, stream=True)))[0] == "Private."
+
+
 async def test_a_proxy_from_the_environment_is_used(server, monkeypatch):
     with MockServer(CHAT.body("Relayed.")) as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
@@ -288,5 +309,4 @@ async def test_a_connection_that_the_server_closed_is_replaced(server):
     async with AgentHarness() as harness:
         await harness.run(step, "Hi")
         next(iter(server.connections)).shutdown(socket.SHUT_RDWR)
-        await anyio.lowlevel.checkpoint()
         assert await harness.run(step, "Hi") == "Fine."

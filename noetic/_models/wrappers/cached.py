@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from noetic._models.hosted import check_option
 from noetic._models.wrappers.base import M_co, Reply, Request, Wrapper, ask
 from noetic._models.wrappers.caches import Cache, MemoryCache
 from noetic._values import bounds
@@ -17,7 +18,6 @@ from noetic._values.calls import Delta, ModelCall
 from noetic._values.chat import ChatReply, ChatRequest, Embeddings
 from noetic._values.codec import decode, encode, jsonable
 from noetic._values.deciding import DecisionReply, DecisionRequest
-from noetic._values.errors import ConfigError
 from noetic._values.usage import NO_USAGE
 
 # Part of every key, so that no version reads an entry that another wrote.
@@ -40,12 +40,7 @@ class Cached(Wrapper[M_co]):
         self, model: str | M_co, *, cache: Cache | None = None, ttl: Duration | None = None
     ) -> None:
         super().__init__(model)
-        if not isinstance(cache, Cache | None):
-            raise ConfigError(
-                f"The cache is a {type(cache).__name__}.",
-                code="INVALID_OPTION",
-                hint="Give a MemoryCache or a SQLiteCache.",
-            )
+        check_option("cache", cache, Cache)
         self._cache = MemoryCache() if cache is None else cache
         self._ttl = bounds.optional_seconds(ttl, "ttl")
 

@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 from anyio.lowlevel import RunVar
 
+from noetic._models.hosted import check_option
 from noetic._models.wrappers.base import M_co, Reply, Request, Wrapper, ask
 from noetic._values import bounds
 from noetic._values.calls import ModelCall
@@ -34,8 +35,7 @@ class Limited(Wrapper[M_co]):
 
     def __init__(self, model: str | M_co, *, limit: RateLimit) -> None:
         super().__init__(model)
-        if not isinstance(limit, RateLimit):
-            raise ConfigError(f"{limit!r} is not a RateLimit.", code="INVALID_OPTION")
+        check_option("limit", limit, RateLimit, is_needed=True)
         self._limit = limit
 
     async def _around(self, method: str, request: Request, call: ModelCall, /) -> Reply:

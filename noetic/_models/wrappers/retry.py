@@ -1,9 +1,9 @@
 """Retries for a model that has none of its own."""
 
+from noetic._models.hosted import check_option
 from noetic._models.retrying import TRANSIENT_FAULTS, retrying
 from noetic._models.wrappers.base import M_co, Reply, Request, Wrapper, ask
 from noetic._values.calls import ModelCall
-from noetic._values.errors import ConfigError
 from noetic._values.retry import RetryPolicy
 
 
@@ -19,8 +19,7 @@ class Retry(Wrapper[M_co]):
 
     def __init__(self, model: M_co, *, policy: RetryPolicy = TRANSIENT_FAULTS) -> None:
         super().__init__(model)
-        if not isinstance(policy, RetryPolicy):
-            raise ConfigError(f"{policy!r} is not a RetryPolicy.", code="INVALID_OPTION")
+        check_option("policy", policy, RetryPolicy, is_needed=True)
         self._policy = policy
 
     async def _around(self, method: str, request: Request, call: ModelCall, /) -> Reply:
