@@ -65,6 +65,7 @@ __all__ = [
     "RateLimit",
     "Retry",
     "SQLiteCache",
+    "StopReason",
     "SystemOne",
     "TokenLogprobs",
     "ToolSpec",

@@ -75,7 +75,7 @@ class Endpoint:
             try:
                 return await exchange.run(connection, request)
             except (httpx.TransportError, ssl.SSLError, anyio.EndOfStream) as error:
-                cause = self.address.redact(str(error) or type(error).__name__)
+                cause = self.address.redact(_reason(error) or type(error).__name__)
             finally:
                 await host.give_back(connection, is_sound=exchange.was_read)
         # Raised out here, so that no chained exception keeps text that was not redacted.
@@ -218,6 +218,12 @@ class _Exchange:
             raise self._endpoint.fault(
                 f"sent a reply of more than max_reply_bytes ({most:,})", retryable=False
             )
+
+
+def _reason(error: BaseException) -> str:
+    """Under trio, the exception that has the words is inside several that have none."""
+    inner = error.__cause__ or next(iter(error.args), None)
+    return str(error) or (_reason(inner) if isinstance(inner, BaseException) else "")
 
 
 def _parsed(raw: bytearray) -> object:

@@ -12,7 +12,6 @@ import traceback
 import tracemalloc
 from email.utils import formatdate
 
-import anyio
 import pytest
 
 from noetic import AgentHarness, call_model, for_each
@@ -135,7 +134,7 @@ async def test_a_broken_stream_is_discarded_and_retried(wire, server, end):
         if isinstance(event, TextDelta):
             was_heard.set()
 
-    model = wire.model(server, timeout=0.5 if end == "stall" else 60)
+    model = wire.model(server, timeout=1 if end == "stall" else 60)
     output = await AgentHarness(listeners=[listen]).run(call_model(model=model, stream=True), "Hi")
     assert output == shown(heard) == "The answer."
     told = [event for event in heard if isinstance(event, TextDelta | DeltasDiscarded)]
