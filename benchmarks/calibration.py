@@ -1,7 +1,8 @@
 """What a floor for 5% error routes on banking77, with the local model.
 
 The question learns from the training file. Each seeded draw halves the test file: one half
-calibrates, and the other is scored. The draws overlap, so they are not independent.
+calibrates, and the other is scored. The draws overlap, so they are not independent, and a
+scored half is small enough to stray a few points from the true error.
 """
 
 import random

@@ -9,7 +9,8 @@ from labelled_data import by_label, data_folder, pairs
 
 from noetic import AgentHarness, boolean, choice, decide, for_each, score
 
-ROUNDS = 5
+ROUNDS = 3
+BATCH = 32
 harness = AgentHarness(decision_model="local")
 
 
@@ -39,8 +40,8 @@ def show(measure, value, *, least=None, under=None):
     print(f"| {measure} | {value:.3f} | {target} |", flush=True)
 
 
-def bare_encoder():
-    """Tokenize, run, pool and normalize, with onnxruntime's default settings."""
+def bare_encoder(threads):
+    """Embed in batches of like length. 0 threads is onnxruntime's default."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import numpy as np
     import onnxruntime
@@ -49,14 +50,15 @@ def bare_encoder():
     from noetic._decisions.local.files import DEFAULT_MODEL, Source, locate
 
     files = locate(Source.of(DEFAULT_MODEL, None, None, "mean"))
-    tokenizer, session = _tokenizer(files.tokenizer), onnxruntime.InferenceSession(files.graph)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(files.graph, options)
+    tokenizer = _tokenizer(files.tokenizer)
 
-    def encode(texts, *, size, sort):
-        rows = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
-        if sort:
-            rows.sort(key=len)
-        for start in range(0, len(rows), size):
-            batch = rows[start : start + size]
+    def encode(texts):
+        rows = sorted((encoding.ids for encoding in tokenizer.encode_batch(texts)), key=len)
+        for start in range(0, len(rows), BATCH):
+            batch = rows[start : start + BATCH]
             longest = max(map(len, batch))
             ids = np.array([row + [0] * (longest - len(row)) for row in batch], np.int64)
             mask = (ids > 0).astype(np.int64)
@@ -68,11 +70,11 @@ def bare_encoder():
 
 
 def compare_times(question, labelled):
-    texts, encode = [text for text, _ in labelled], bare_encoder()
+    texts, encode, on_one = [text for text, _ in labelled], bare_encoder(0), bare_encoder(1)
     works = {
         "noetic": lambda: ask(question, labelled),
-        "batches of 32, in file order": lambda: encode(texts, size=32, sort=False),
-        "batches of 32, sorted by length": lambda: encode(texts, size=32, sort=True),
+        "onnxruntime": lambda: encode(texts),
+        "one thread": lambda: on_one(texts),
     }
     times = {name: [] for name in works}
     for _ in range(ROUNDS):
@@ -86,9 +88,8 @@ def compare_times(question, labelled):
     }
     wall, cpu = best.pop("noetic")
     show("ms a decision, once the head is fitted", 1000 * wall / len(texts))
-    for name, (bare_wall, bare_cpu) in best.items():
-        show(f"time over onnxruntime's, {name}", wall / bare_wall, under=1.2)
-        show(f"CPU time over onnxruntime's, {name}", cpu / bare_cpu)
+    show("time over bare onnxruntime's", wall / best["onnxruntime"][0], under=1.2)
+    show("CPU time over bare onnxruntime's on one thread", cpu / best["one thread"][1])
 
 
 def main():
@@ -104,7 +105,7 @@ def main():
     answers = ask(intent, banking)
     show("banking77: accuracy", statistics.fmean(marks(answers, banking)), least=0.86)
     show("banking77: calibration error", calibration_error(answers, banking), under=0.05)
-    alone = [ask(intent, [pair])[0] for pair in banking[:200]]
+    alone = [ask(intent, [pair])[0] for pair in banking[:400]]
     changed = statistics.fmean(a.value != b.value for a, b in zip(alone, answers, strict=False))
     show("banking77: share of answers that change when asked alone", changed)
 

@@ -105,6 +105,7 @@ async def test_it_holds_for_one_model():
         ({"topic": choice(["billing", "bug"])}, {}, "other questions: topic"),
         ({"topic": choice(TOPIC.labels, examples={"bug": ["x"]})}, {}, "other questions: topic"),
         ({"topic": TOPIC, "more": TOPIC}, {}, "other questions: more"),
+        ({"topic": TOPIC}, {"instructions": "Be strict."}, "other instructions"),
         ({"topic": TOPIC}, {"samples": 3}, "samples=1"),
         ({"topic": TOPIC}, {"model": obedient(name="newer")}, "model scripted, and this is newer"),
     ],

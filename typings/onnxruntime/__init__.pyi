@@ -11,7 +11,6 @@ class NodeArg:
 class SessionOptions:
     log_severity_level: int
     intra_op_num_threads: int
-    def add_session_config_entry(self, key: str, value: str, /) -> None: ...
 
 class InferenceSession:
     def __init__(

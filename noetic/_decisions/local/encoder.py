@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -18,7 +20,8 @@ from noetic._values.errors import ConfigError, describe
 Floats: TypeAlias = NDArray[np.floating[Any]]
 
 _WINDOW = 256
-_TOKENS_PER_BATCH = 512
+_TOKENS_PER_BATCH = 160
+_MOST_THREADS = min(os.cpu_count() or 1, 16)
 _UNRELATED = (
     "The river froze early this year.",
     "Add two eggs and stir until smooth.",
@@ -61,7 +64,7 @@ class Encoder:
         tokenized = [e.ids for e in self._tokenizer.encode_batch(valid, add_special_tokens=False)]
         pieces = [(row, piece) for row, ids in enumerate(tokenized) for piece in self._pieces(ids)]
         pieces.sort(key=lambda owned: len(owned[1]))
-        pooled = np.concatenate([self._run(batch) for batch in _batches([p for _, p in pieces])])
+        pooled = self._run_all(list(_batches([piece for _, piece in pieces])))
         sums = np.zeros((len(texts), pooled.shape[1]), np.float32)
         for (row, _), vector in zip(pieces, pooled, strict=True):
             sums[row] += vector
@@ -80,6 +83,12 @@ class Encoder:
         for index in range(count):
             start, end = len(ids) * index // count, len(ids) * (index + 1) // count
             yield [*self._opening, *ids[start:end], *self._closing]
+
+    def _run_all(self, batches: Sequence[list[list[int]]]) -> Floats:
+        if len(batches) == 1:
+            return self._run(batches[0])
+        with ThreadPoolExecutor(_MOST_THREADS, "noetic.local") as threads:
+            return np.concatenate(list(threads.map(self._run, batches)))
 
     def _run(self, batch: Sequence[list[int]]) -> Floats:
         ids = np.zeros((len(batch), max(1, len(batch[-1]))), np.int64)
@@ -104,7 +113,7 @@ def normalized(vectors: Floats) -> Floats:
 def _batches(shortest_first: Sequence[list[int]]) -> Iterator[list[list[int]]]:
     batch: list[list[int]] = []
     for piece in shortest_first:
-        if (len(batch) + 1) * len(piece) > _TOKENS_PER_BATCH:
+        if batch and (len(batch) + 1) * len(piece) > _TOKENS_PER_BATCH:
             yield batch
             batch = []
         batch.append(piece)
@@ -123,6 +132,7 @@ def _session(graph: Path) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its failures arrive as exceptions too.
-    # Threads that spin between batches take the processor from the event loop.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Whole batches run side by side instead. Threads that split one batch spin while they wait
+    # for each other, which on a busy machine is slower than one thread.
+    options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
