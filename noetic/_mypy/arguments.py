@@ -42,6 +42,7 @@ from noetic._mypy.shapes import (
 )
 from noetic._mypy.variables import Variables, is_settled
 
+_DISPLAYS = (ListExpr, TupleExpr, DictExpr)
 _CONTAINERS = ("typing.Mapping", "typing.Iterable", "typing.Awaitable")
 
 
@@ -104,11 +105,16 @@ class Arguments:
             reader.accept(reader.attempt(node, fields.args[0]))
             return ANY
         guided = reader.attempt(node, expected)
+        loose = self.variables.accepted(formal, ANY)
+        if not guided.errors and not fits(guided.type, loose) and isinstance(node, _DISPLAYS):
+            # With a part left open, mypy joins the items of a display, often to `object`.
+            again = reader.attempt(node, loose)
+            guided = guided if again.errors else again
         if not guided.errors:
-            return guided.type
+            return reader.accept(guided)
         # The clash is better told in terms of steps than of the value's own arguments.
         plain = reader.attempt(node, None)
-        clashes = not plain.errors and not fits(plain.type, self.variables.accepted(formal, ANY))
+        clashes = not plain.errors and not fits(plain.type, loose)
         return plain.type if clashes else reader.accept(guided)
 
     def _match_display(self, node: Expression, formal: Type, who: str) -> bool:
@@ -168,8 +174,8 @@ class Arguments:
         expected = shape.copy_modified(arg_types=parameters, ret_type=result)
         reading = self.reader.attempt(node, expected)
         # What it returns is judged below, where a misfit lets the next overload try.
-        errors = [e for e in reading.errors if not e.code or e.code.code != "return-value"]
-        found = get_proper_type(self.reader.accept(reading._replace(errors=errors)))
+        errors = [e for e in reading.messages if not e.code or e.code.code != "return-value"]
+        found = get_proper_type(self.reader.accept(reading._replace(messages=errors)))
         for formal, parameter in zip(shape.arg_types, parameters, strict=True):
             self.variables.add(formal, End(who, "takes", parameter, node))
         if gives_steps:

@@ -45,7 +45,7 @@ def takes_steps(signature: CallableType, *, is_ours: bool) -> bool:
     """Anyone's `Steps[...]` counts. In the library, so do steps that share type variables."""
     return any(
         takes_lists(formal) or (is_ours and any(map(get_all_type_vars, steps_in(formal))))
-        for formal in signature.arg_types
+        for formal in signature.with_unpacked_kwargs().arg_types
     )
 
 
@@ -72,11 +72,13 @@ def check_call(
         call = _read(node, signature, mapping, reader, best)
         if call is None:
             return None
-        if best is None or call.arguments.misfits < best.arguments.misfits:
+        if best is None or call.arguments.misfits <= best.arguments.misfits:
             best = call
         if not best.arguments.misfits:
             break
-    if best is None or (best.arguments.misfits and has_other_uses):
+    if best is None or (
+        best.arguments.misfits and (has_other_uses or _passes(node, callee, reader))
+    ):
         return None
     reader.checker.msg.add_errors(best.errors)
     variables = best.variables
@@ -86,6 +88,14 @@ def check_call(
     if rule is not None:
         rule(best)
     return best.result
+
+
+def _passes(node: CallExpr, callee: FunctionLike, reader: Reader) -> bool:
+    """mypy may accept what fits no one overload, such as an argument that is a union."""
+    with reader.checker.msg.filter_errors(filter_revealed_type=True) as watcher:
+        calls = reader.checker.expr_checker
+        calls.check_call(callee, node.args, node.arg_kinds, node, node.arg_names)
+    return not watcher.has_new_errors()
 
 
 def _is_solvable(signature: CallableType) -> bool:
@@ -135,10 +145,10 @@ def _read(
             plain_formals[position] = ANY
 
     plain = signature.copy_modified(arg_types=plain_formals, ret_type=ANY, variables=[])
-    with checker.msg.filter_errors(save_filtered_errors=True) as watcher:
+    with reader.holding_errors() as watcher:
         checker.expr_checker.check_call(plain, plain_nodes, node.arg_kinds, node, node.arg_names)
         call.arguments.misfits = sum(e.severity == "error" for e in watcher.filtered_errors())
-        if best is None or call.arguments.misfits < best.arguments.misfits:
+        if best is None or call.arguments.misfits <= best.arguments.misfits:
             _match(call, ours, f'"{(signature.name or "the call").split(" of ")[0]}"')
     call.errors = watcher.filtered_errors()
     return call

@@ -49,7 +49,7 @@ class NoeticPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._origins: Origins = {}
-        self._claims: dict[FunctionLike, bool] = {}
+        self._claims: dict[SymbolNode, tuple[FunctionLike, bool]] = {}
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
         return _source_digest()
@@ -88,9 +88,11 @@ class NoeticPlugin(Plugin):
         if not isinstance(declared, FunctionLike):
             return None
         is_ours = node.fullname.startswith("noetic.")
-        if declared not in self._claims:
-            self._claims[declared] = any(takes_steps(s, is_ours=is_ours) for s in declared.items)
-        if not self._claims[declared]:
+        # The daemon keeps a node when its file changes, and gives it a new type.
+        if node not in self._claims or self._claims[node][0] is not declared:
+            is_claimed = any(takes_steps(item, is_ours=is_ours) for item in declared.items)
+            self._claims[node] = declared, is_claimed
+        if not self._claims[node][1]:
             return None
         return _OncePerCall(partial(self._type_call, node.fullname, is_ours))
 

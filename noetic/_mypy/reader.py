@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from mypy import errorcodes
 from mypy.checker import TypeChecker
 from mypy.erasetype import remove_instance_last_known_values
-from mypy.errors import ErrorInfo
+from mypy.errors import ErrorInfo, ErrorWatcher
 from mypy.messages import format_type, format_type_distinctly
 from mypy.nodes import CallExpr, Context, Expression, ListExpr, StarExpr, TupleExpr
 from mypy.subtypes import is_subtype
@@ -43,7 +43,11 @@ Origins: TypeAlias = dict[Context, list[End]]
 
 class Reading(NamedTuple):
     type: Type
-    errors: list[ErrorInfo]
+    messages: list[ErrorInfo]
+
+    @property
+    def errors(self) -> bool:
+        return any(message.severity == "error" for message in self.messages)
 
 
 class Reader:
@@ -61,13 +65,16 @@ class Reader:
         if self.in_lambda:
             return Reading(self.checker.lookup_type_or_none(node) or ANY, [])
         if (node, expected) not in self._readings:
-            with self.checker.msg.filter_errors(save_filtered_errors=True) as watcher:
+            with self.holding_errors() as watcher:
                 found = self.checker.get_expression_type(node, expected)
             self._readings[node, expected] = Reading(found, watcher.filtered_errors())
         return self._readings[node, expected]
 
+    def holding_errors(self) -> ErrorWatcher:
+        return self.checker.msg.filter_errors(save_filtered_errors=True, filter_revealed_type=True)
+
     def accept(self, reading: Reading) -> Type:
-        self.checker.msg.add_errors(reading.errors)
+        self.checker.msg.add_errors(reading.messages)
         return reading.type
 
     def step(self, node: Expression, kinds: Sequence[Instance], given: Type | None) -> Type:

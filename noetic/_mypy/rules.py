@@ -33,7 +33,7 @@ def _loop_feeds_itself(call: Call) -> None:
     # A lambda took its type from the first input, and may take the output just as well.
     node, step = call.given["steps"], as_instance(members(call.result)[0], STEP)
     if step is not None:
-        with reader.checker.msg.filter_errors() as watcher:
+        with reader.holding_errors() as watcher:
             if isinstance(node, ListExpr | TupleExpr):
                 again: Ends | None = reader.chain(node, step, output)
             else:

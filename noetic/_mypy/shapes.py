@@ -26,7 +26,13 @@ CONTEXT = "noetic._steps.context.Context"
 FIELDS = "noetic._steps.invoke.Fields"
 QUESTION = "noetic._values.questions.Question"
 # Each of these is generic in a context, an input and an output.
-STEP_LIKE = (STEP, TOOL, "noetic._steps.conditional.When", "noetic._steps.conditional.Otherwise")
+STEP_LIKE = (
+    STEP,
+    TOOL,
+    "noetic._steps.conditional.When",
+    "noetic._steps.conditional.Otherwise",
+    "noetic._patterns.workflow_graph.Node",
+)
 ANY = AnyType(TypeOfAny.special_form)
 
 

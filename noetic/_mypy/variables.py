@@ -112,7 +112,9 @@ class Variables:
                     reader.link([end], [limit])
             if gives or id in self._contexts:
                 continue
-            distinct = list({end.type: end for end in reversed(takes)}.values())[::-1]
+            distinct = [
+                next(e for e in takes if e.type == t) for t in dict.fromkeys(e.type for e in takes)
+            ]
             for first, second in itertools.combinations(distinct, 2):
                 if exclude_each_other(first.type, second.type):
                     offered = self.offered.get(id)

@@ -31,17 +31,33 @@ class Typed(Protocol):
     def input_type(self) -> object: ...
     @property
     def output_type(self) -> object: ...
+    @property
+    def children(self) -> abc.Sequence[tuple[str, "Typed"]]: ...
 
 
 def check_link(before: Typed, after: Typed, *, hint: str = "") -> None:
     gives, takes = before.output_type, after.input_type
-    if _disagree(gives, takes, _MAX_DEPTH):
+    if _disagree(gives, takes, _MAX_DEPTH) and not _has_wrapper([before, after]):
         raise ConfigError(
             f"Step {before.id!r} gives {type_name(gives)}, "
             f"but step {after.id!r} takes {type_name(takes)}.",
             code="BROKEN_LINK",
             hint=hint or "Put a step between them that converts it, or correct an annotation.",
         )
+
+
+def _has_wrapper(pending: list[Typed]) -> bool:
+    """A function made with `functools.wraps` shows annotations that may not be its own."""
+    seen: set[Typed] = set()
+    while pending:
+        seen.add(step := pending.pop())
+        pending += [child for _, child in step.children if child not in seen]
+        for held in vars(step).values():
+            for holder in ("function", "execute", "func"):  # A callback, a tool, a partial.
+                held = held if isinstance(held, type) else getattr(held, holder, held)
+            if hasattr(held, "__wrapped__"):
+                return True
+    return False
 
 
 def _disagree(gives: object, takes: object, depth: int) -> bool:
@@ -71,7 +87,9 @@ def _alternatives(declared: Any) -> abc.Sequence[object] | None:
 
 def _classes_disagree(gives: object, takes: object, depth: int) -> bool:
     giver, taker = _class_of(gives), _class_of(takes)
-    if giver is None or taker is None:
+    if giver is None or taker is None or issubclass(giver, abc.Awaitable):
+        return False
+    if giver is not taker and repr(giver) == repr(taker):  # A notebook defined the class again.
         return False
     if issubclass(giver, taker) or issubclass(taker, giver):
         return any(_disagree(g, t, depth - 1) for g, t in _paired_arguments(gives, takes))
@@ -89,8 +107,8 @@ def _class_of(declared: object) -> type | None:
         return dict
     if not isinstance(found, type) or is_protocol(found) or Any in found.__mro__:
         return None
-    # Classes such as typing.IO describe objects that do not derive from them.
-    if found.__module__.startswith("typing"):
+    # Classes such as typing.IO and pydantic.EmailStr describe objects that are not theirs.
+    if found.__module__.startswith(("typing", "pydantic.networks", "pydantic.types")):
         return None
     if not _has_usual_rules(type(found)):
         return None
