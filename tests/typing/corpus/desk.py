@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, Protocol, TypedDict, TypeVar
+from typing import Generic, Literal, Protocol, TypedDict, TypeVar
 
 from pydantic import BaseModel
 
@@ -24,6 +24,8 @@ from noetic import (
     tool,
 )
 from noetic._steps.base import Steps
+from noetic.journal import MemoryJournal
+from noetic.testing import ScriptedDecider, ScriptedModel
 
 T = TypeVar("T")
 Ctx = TypeVar("Ctx")
@@ -208,10 +210,18 @@ def guarded(steps: Steps[Ctx, str, T]) -> Step[Ctx, str, T]:
     return spawn(steps, timeout=5)
 
 
+@dataclass
+class Job(Generic[T]):
+    steps: Steps[object, str, T]
+
+
 reply = call_model(id="reply")
 triage = decide(Triage)
 visits = State("visits", int, default=0)
 numbers = channel("numbers", int)
-harness = AgentHarness()
+decider = ScriptedDecider(lambda r: {name: q.labels[0] for name, q in r.questions.items()})
+harness = AgentHarness(
+    model=ScriptedModel(lambda request: "Done."), decision_model=decider, journal=MemoryJournal()
+)
 desk = harness.create_context(Desk())
 office = harness.create_context(Office())

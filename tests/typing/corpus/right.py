@@ -1,4 +1,4 @@
-"""Correct programs, one to a function. No checker may find an error, and each must build.
+"""Correct programs, one to a function. No checker may find an error, and each must run.
 
 `assert_type` holds in every checker, and `with_plugin` only in mypy with the plugin.
 """
@@ -39,15 +39,19 @@ from noetic import (
     when,
     with_context,
 )
+from noetic.patterns import Visit, state_machine
 
 from .desk import (
+    Ctx,
     Desk,
     Done,
     HasQueue,
+    Job,
     Office,
     Order,
     Refund,
     Size,
+    T,
     Triage,
     add_up,
     count,
@@ -55,6 +59,7 @@ from .desk import (
     double,
     either,
     enqueue,
+    find,
     first,
     greeting,
     guarded,
@@ -83,7 +88,7 @@ from .desk import (
 
 
 async def the_front_page() -> None:
-    route = route_switch(decide(Triage, model="local"), on=Triage.topic, min_confidence=0.7).cases(
+    route = route_switch(decide(Triage), on=Triage.topic, min_confidence=0.7).cases(
         {"billing": call_model(id="refund", tools=[refund]), "bug": reply}, uncertain=hand_over
     )
     assert_type(route, Step[Desk, str, str])
@@ -104,6 +109,7 @@ async def a_streamed_list() -> None:
 
 
 async def a_resumed_list() -> None:
+    await harness.run([hand_over, count], "hi", desk, run_id="run")
     with_plugin(await harness.resume([hand_over, count], "run", desk), int)
 
 
@@ -712,3 +718,90 @@ def a_loop_of_a_step_with_a_lambda() -> None:
 def a_model_with_a_prompt_of_the_input_alone() -> None:
     assert_type(call_model(prompt=is_long), Step[object, str, str])
     assert_type(call_model(prompt="Sum up: {input}", tools=[refund]), Step[object, object, str])
+
+
+def a_mode_in_a_variable() -> None:
+    def build(mode: Literal["all", "race"]) -> None:
+        in_parallel([count, count], mode=mode)
+        for_each([trim, count], mode=mode)
+
+
+def a_context_that_may_be_absent() -> None:
+    async def go(ctx: Context[Desk] | None) -> int:
+        return await harness.run(trim >> count, "hi", ctx)
+
+
+def a_generic_builder() -> None:
+    def twice(step: Step[Ctx, T, T]) -> Step[Ctx, T, T]:
+        return spawn([step, step])
+
+    def both(step: Step[Ctx, str, T]) -> Step[Ctx, str, tuple[T, int]]:
+        return in_parallel(([trim, step], count))
+
+    assert_type(twice(hand_over), Step[Desk, str, str])
+
+
+def a_graph_for_the_harness() -> None:
+    AgentHarness(agent_graph=[trim, reply])
+
+
+def a_class_that_holds_steps() -> None:
+    with_plugin(Job([trim, count]), Job[int])
+
+
+def a_step_that_never_ends() -> None:
+    with_plugin(
+        in_parallel([schedule(trim, interval=1), count], mode="race"), Step[object, str, int]
+    )
+
+
+def a_function_of_no_result() -> None:
+    seen: list[str] = []
+    with_plugin(spawn([trim, run_code(seen.append)]), Step[object, str, None])
+    with_plugin(spawn([trim, run_code(lambda text: seen.append(text))]), Step[object, str, None])
+
+
+def classes_and_builtins_as_functions() -> None:
+    with_plugin(
+        spawn([count, run_code(Order), ship, run_code(str.upper), run_code(len)]),
+        Step[object, str, int],
+    )
+
+
+def an_async_lambda() -> None:
+    async def fetch(text: str, times: int) -> int:
+        return len(text) * times
+
+    with_plugin(harness.run_sync([trim, run_code(lambda text: fetch(text, 2)), double], "a"), int)
+
+
+def a_mapped_lambda_in_a_list() -> None:
+    with_plugin(spawn([trim, count.map(lambda n: [n]), total]), Step[object, str, int])
+
+
+def a_route_lambda_that_narrows() -> None:
+    route = conditional(
+        lambda value: [run_code(lambda _: value.upper()), count] if isinstance(value, str) else None
+    )
+    harness.run_sync([find, route], "hi")
+
+
+def clauses_that_narrow() -> None:
+    step = conditional(when(lambda value: isinstance(value, str), show), otherwise(either))
+    harness.run_sync(step, 1)
+
+
+def an_input_with_an_await() -> None:
+    async def go() -> None:
+        with_plugin(await harness.run([double], await harness.run([trim, count], "hi")), int)
+
+
+def a_nested_display_beside_steps() -> None:
+    def is_paid(visit: Visit[int]) -> str | None:
+        return "paid" if visit.input else None
+
+    state_machine(
+        {"new": {"sent": "open"}, "open": {"pay": is_paid, "drop": "paid"}},
+        initial="new",
+        terminal=["paid"],
+    )

@@ -5,8 +5,10 @@ report must have.
 """
 
 from noetic import (
+    AgentHarness,
     Context,
     Step,
+    accept,
     call_model,
     conditional,
     for_each,
@@ -14,6 +16,7 @@ from noetic import (
     invoke_tool,
     loop,
     otherwise,
+    review,
     route_switch,
     run_code,
     schedule,
@@ -26,6 +29,7 @@ from noetic import (
 
 from .desk import (
     Desk,
+    Job,
     Other,
     Size,
     Triage,
@@ -137,6 +141,21 @@ def link__in_a_tool() -> None:
 def link__in_a_builder_of_the_users_own() -> None:
     # wrong: "count" gives "int"
     guarded([count, trim])
+
+
+def link__in_a_class_of_the_users_own() -> None:
+    # wrong: "count" gives "int"
+    Job([count, trim])
+
+
+def link__in_the_graph_of_a_harness() -> None:
+    # wrong: "count" gives "int"
+    AgentHarness(agent_graph=[count, trim])
+
+
+def link__in_a_review() -> None:
+    # wrong: "count" gives "int"
+    review([count, trim], question="Good?", accept=accept.equals("yes"))
 
 
 def link__deep_down() -> None:

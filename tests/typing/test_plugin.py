@@ -1,0 +1,100 @@
+"""The plugin in a project: across modules and runs, and on code that makes no sense."""
+
+import ast
+import itertools
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+
+from tests.typing.checkers import ROOT, mypy
+
+LIBRARY = """
+from desk import *
+from noetic import invoke_tool, route_switch, spawn
+
+both = spawn([enqueue, sign])
+pay = invoke_tool(refund)
+switch = route_switch(triage, on="topic")
+answered = harness.run_sync(triage, "hi").require_all()
+"""
+USER = """
+from desk import *
+from library import answered, both, pay, switch
+
+harness.run_sync([both, rush, pay], "hi", office)
+harness.run_sync(both, "hi", desk)
+harness.run_sync([ticket, pay], "hi")
+switch.cases({"bug": trim}, uncertain=trim)
+guarded([count, trim])
+answered.urgent.level
+"""
+ODD_ARGUMENTS = [
+    "None", "1", "[]", "()", "{}", "[[]]", "[None, 1]", "[*1]", "[*[trim], *[]]", "*[trim]",
+    "*(trim, trim)", "**{}", "{**{}, 1: [trim], **1}", "{trim}", "[x for x in [trim]]", "missing",
+    "[missing, trim]", "lambda: 1", "lambda *a, **k: [trim, a]", "lambda x=1: []", "print", "int",
+    "[(y := trim), y]", "[refund]", "[trim >> 1, 1 >> trim]", "[later, trim]", "[stop(), trim]",
+    "(trim, *[count])", "[trim if trim else [count]]", "nested", "[when(1, 2)]", "Triage.topic",
+    "lambda x: (yield)", "lambda x: spawn([x, lambda: [x]])", "first", "variadic",
+]  # fmt: skip
+CALLS = [
+    "harness.run_sync({}, 1)", "harness.run_sync([trim], {})", "harness.run_sync([trim], 1, {})",
+    "spawn({})", "in_parallel({})", "in_parallel([trim], merge={})", "conditional({})",
+    "when({}, [trim])", "loop({}, until=until.never())", "loop([count], until={})", "tool({})",
+    "invoke_tool({})", "invoke_tool(refund, args={})", "route_switch(triage, on={})",
+    "route_switch({}, on='topic')", "route_switch(triage, on='topic').cases({})",
+    "call_model(tools={})", "trim >> ({})", "guarded({})",
+    "harness.run_sync(invoke_tool(refund), {})",
+]  # fmt: skip
+ODD_HEAD = """
+from typing import Never, TypeAlias
+from desk import *
+from noetic import *
+from noetic._steps.base import Steps
+
+Nested: TypeAlias = "Step | list[Nested]"
+nested: Nested
+variadic: tuple[Step, *tuple[Step, ...]]
+def stop() -> Never: raise SystemExit
+def own(steps: Nested, more: Steps) -> None: ...
+"""
+
+
+def odd_program():
+    lines = [ODD_HEAD]
+    for number, (call, argument) in enumerate(itertools.product(CALLS, ODD_ARGUMENTS)):
+        function = f"def f{number}() -> None: {call.format(argument)}"
+        with suppress(SyntaxError):
+            ast.parse(function)
+            lines.append(function)
+    return "\n".join([*lines, "later = spawn([trim])", "own([[trim]], [count, trim])\n"])
+
+
+def test_it_agrees_with_its_cache_and_survives_nonsense(tmp_path):
+    def check(name):
+        return mypy(tmp_path, name, plugins="noetic.mypy, pydantic.mypy")
+
+    shutil.copy(ROOT / "tests/typing/corpus/desk.py", tmp_path)
+    (tmp_path / "library.py").write_text(LIBRARY)
+    (tmp_path / "user.py").write_text(USER)
+    cold = check("user.py")
+    assert [(finding.file, finding.line) for finding in cold] == [
+        ("user.py", line) for line in range(6, 11)
+    ]
+
+    (tmp_path / "user.py").write_text(USER + "# Only this module is checked again.\n")
+    assert check("user.py") == cold
+
+    (tmp_path / "library.py").write_text(LIBRARY.replace("[enqueue, sign]", "[enqueue]"))
+    assert check("user.py") == cold[1:]
+
+    program = odd_program()
+    (tmp_path / "odd.py").write_text(program)
+    last = max(check("odd.py"), key=lambda finding: finding.line)
+    assert last.line == program.count("\n")
+    assert 'Step "count" gives "int"' in last.message
+
+
+def test_the_module_imports_without_mypy():
+    program = "import sys; sys.modules['mypy'] = None; import noetic.mypy"
+    subprocess.run([sys.executable, "-c", program], check=True)
