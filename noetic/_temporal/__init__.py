@@ -1,0 +1,1 @@
+"""Runs as Temporal workflows, and effects as activities."""

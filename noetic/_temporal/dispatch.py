@@ -1,0 +1,318 @@
+"""The effects of a run, as its workflow does them."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar, get_args
+
+import anyio
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from noetic._runtime.effects import Effect, Halt, Summary, Suspended, WorkKind, local_effect
+from noetic._runtime.fingerprints import digest
+from noetic._runtime.frame import Frame
+from noetic._runtime.outcomes import Attempt
+from noetic._runtime.steps.decide import _earlier
+from noetic._runtime.waiting import Line
+from noetic._steps.code import RunCode
+from noetic._steps.nesting import Spawn
+from noetic._temporal import messages
+from noetic._temporal.host import Host
+from noetic._temporal.jobs import job_of
+from noetic._temporal.limits import TemporalLimits
+from noetic._temporal.messages import Letter, Note, Progress, Record, Report
+from noetic._temporal.parcels import Mailroom, checked
+from noetic._temporal.recorder import KEYED, Recorder, reported
+from noetic._temporal.tasks import OrderedTasks, result_of
+from noetic._values import bounds
+from noetic._values.codec import decode, encode
+from noetic._values.errors import BudgetExceeded, ConfigError, InvalidAnswer, StepError, StepTimeout
+from noetic._values.pauses import PauseRequest
+from noetic._values.usage import Budget
+
+T = TypeVar("T")
+
+RELAY = "/@relay"
+FOR_EVER = timedelta(days=3650)
+# The SDK fails a workflow that computes for two seconds without waiting for the server.
+_EFFECTS_PER_BREATH = 250
+# All the jobs that one workflow task starts share a gRPC message of 4 MB.
+_JOB_BYTES_PER_TASK = 3_000_000
+# The server allows a workflow 2,000 pending activities.
+_MOST_PENDING = 1_900
+_TIMEOUTS = ("noetic.StepTimeout", "noetic.ChannelTimeout")
+_WAITS = ("group", "send", "receive")
+
+
+@dataclass(slots=True)
+class _Running:
+    """An activity in flight, and the uses of channels that it waits on."""
+
+    frame: Frame
+    tasks: OrderedTasks
+    relays: dict[str, anyio.CancelScope] = field(default_factory=dict)
+
+
+class WorkflowEffects(Recorder):
+    def __init__(
+        self, host: Host, limits: TemporalLimits, progress: Progress, mailroom: Mailroom
+    ) -> None:
+        super().__init__()
+        self.asked: dict[str, tuple[Effect[Any], Frame]] = {}
+        self.running: dict[str, _Running] = {}
+        # True from a hand-over until the first effect that has no record.
+        self.is_catching_up = False
+        self.is_handed_over = False
+        self._host = host
+        self._limits = limits
+        self._progress = progress
+        self._mailroom = mailroom
+        self._is_held = False
+        self._starts = Line()
+        self._timeouts = Line()
+        self._turn = anyio.Lock(fast_acquire=True)
+        self._effects = itertools.count(1)
+        self._activities = itertools.count()
+
+    def time(self) -> float:
+        return workflow.time()
+
+    def random(self) -> float:
+        return workflow.random().random()
+
+    def tasks(self) -> OrderedTasks:
+        return OrderedTasks()
+
+    def hold(self, is_held: bool) -> None:
+        """Stop, or start again, giving out jobs."""
+        self._is_held = is_held
+        self._starts.nudge()
+        self._timeouts.nudge()
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no activity is in flight, or one waits on a channel and so may not end."""
+        return not self.running or any(running.relays for running in self.running.values())
+
+    async def load_summary(self, frame: Frame, /) -> Summary | None:
+        text = self._progress.summaries.get(frame.path)
+        return None if text is None else decode(text, Summary)
+
+    async def save_summary(self, frame: Frame, summary: Summary, /) -> None:
+        progress, rounds = self._progress, f"{frame.path}["
+        for table in (progress.records, progress.inner, progress.summaries):
+            for path in [path for path in table if path.startswith(rounds)]:
+                del table[path]
+        progress.summaries[frame.path] = encode(summary, Summary)
+
+    async def find(self, path: str) -> Record | None:
+        if self.is_handed_over:  # Eviction is unwinding the steps, and their clean-up must not run.
+            raise asyncio.CancelledError
+        async with self._turn:
+            if not next(self._effects) % _EFFECTS_PER_BREATH:
+                await echo("")
+        text = self._progress.records.get(path)
+        return None if text is None else decode(text, Record)
+
+    async def keep(self, path: str, record: Record) -> None:
+        failure = record.outcome and record.outcome.failure
+        if failure and failure.type in _TIMEOUTS and record.identity.startswith(_WAITS):
+            # The hold may be what made it late. After a hand-over it has its time again.
+            await self._timeouts.wait(lambda: not self._is_held)
+        self._progress.records[path] = encode(record, Record)
+        if record.outcome is not None:
+            self._progress.inner.pop(path, None)
+
+    async def do(self, effect: Effect[T], blank: Record, frame: Frame) -> T:
+        if effect.kind not in ("group", "race"):
+            self.is_catching_up = False
+        is_reused = effect.kind == "decision" and _earlier(effect.target, effect.request, frame)
+        if effect.kind in get_args(WorkKind) and not is_reused:
+            return await self._work(effect, blank, frame)
+        if effect.kind == "pause":
+            self.asked[effect.request.id] = (effect, frame)
+        work = partial(effect.action, effect.target, effect.request, frame)
+        step = frame.step
+        if effect.kind == "group" and isinstance(step, Spawn):
+            return await self.timed(work, step.timeout, step.budget, frame.path)
+        if effect.kind == "group" and isinstance(step, RunCode) and step.retry is None:
+            return await self.timed(work, step.timeout, None, frame.path)
+        result = await work()
+        if effect.kind == "verdict":  # A replay asks again, and must get the first answer.
+            result = decode(await echo(encode(result, effect.result_type)), effect.result_type)
+        return result
+
+    async def timed(
+        self,
+        work: Callable[[], Awaitable[T]],
+        timeout: float | None,
+        budget: Budget | None,
+        path: str,
+    ) -> T:
+        """Work starts its own timer again after a hand-over, so add one for the time left."""
+        began, now = self._progress.began, self.time()
+        spent = now - began.setdefault(path, now)
+        allowed = bounds.optional_seconds(budget.time, "time") if budget else None
+        limit = min(filter(None, (timeout, allowed)), default=math.inf)
+        try:
+            with anyio.move_on_after(max(0, limit - spent) if spent else None):
+                return await work()
+            actual = self.time() - began[path]
+        finally:
+            if not self.is_handed_over:
+                del began[path]
+        if limit == timeout:
+            raise StepTimeout(f"Timed out after {limit:g} s.") from TimeoutError()
+        told = f"The budget for time, {limit:g} s, ran out."
+        raise BudgetExceeded(told, field="time", limit=limit, actual=actual)
+
+    async def ask_handler(self, request: PauseRequest) -> object:
+        """Stand in for the harness's `on_pause`, which an activity calls."""
+        effect, frame = self.asked[request.id]
+        asking = replace(effect, kind="code", target=Any, result_type=Any)
+        return await self._work(asking, Record(True, "on_pause", "", None), frame)
+
+    def take_note(self, note: Note) -> None:
+        """One from an activity that was given up is dropped."""
+        if (running := self.running.get(note.activity)) is None:
+            return
+        kept = self._progress.inner.setdefault(running.frame.path, {})
+        if note.verb == "keep":
+            is_shared = note.path.startswith(KEYED)
+            (self._progress.records if is_shared else kept)[note.path] = note.record
+        elif note.verb == "withdraw":
+            if note.path in running.relays:
+                running.relays.pop(note.path).cancel()
+        elif note.path not in kept and note.path not in running.relays:
+            running.relays[note.path] = running.tasks.start_soon(_relay, note, running, kept)
+            self._starts.nudge()
+
+    async def _work(self, effect: Effect[T], record: Record, frame: Frame) -> T:
+        inner = self._progress.inner.get(frame.path, {})
+        for path, text in inner.items():
+            # What an earlier try did with channels, it will not ask for again.
+            if path.endswith(RELAY) and (outcome := decode(text, Record).outcome).changes:
+                outcome.changes.apply(frame.scope)
+        for lost in itertools.count(1):
+            if stand_in := await reported(effect, record, frame):
+                return await stand_in()
+            await self._starts.wait(self._has_room)
+            has_records = frame.path in self._progress.inner
+            job = job_of(effect, frame, self._host, self._limits, has_records)
+            data = checked(job, self._limits, "This step's input and surroundings")
+            started = record._replace(starts=record.starts + effect.at_most_once)
+            if effect.at_most_once:
+                self._progress.records[frame.path] = encode(started, Record)
+            try:
+                return _accept(await self._run_activity(data, record, frame), effect, frame)
+            except ActivityError as error:
+                cause = error.cause
+            if isinstance(cause, ApplicationError) and cause.type == messages.NOT_STARTED:
+                if effect.at_most_once:
+                    await self.keep(frame.path, record)
+                if lost >= self._limits.lost_workers:
+                    raise ConfigError(cause.message, code="NOT_FINDABLE")
+            elif effect.at_most_once:
+                record = started
+                continue
+            if lost >= self._limits.lost_workers:
+                break
+            await anyio.sleep(min(0.1 * 2 ** min(lost, 10), 30))
+        raise StepError(f"It lost its worker {lost} times. The last time: {cause}.", attempts=lost)
+
+    def _has_room(self) -> bool:
+        """One that waits on a channel gives up its place, perhaps to the sender."""
+        most, running = self._limits.activities, self.running.values()
+        is_full = len(running) >= most and sum(not each.relays for each in running) >= most
+        return not self._is_held and not is_full and len(running) < _MOST_PENDING
+
+    async def _run_activity(self, job: bytes, record: Record, frame: Frame) -> Report:
+        limits = self._limits
+        # Temporal checks ids in a replay, so changed steps cannot be given each other's results.
+        what = (frame.path, record.identity, record.fingerprint)
+        name = f"{next(self._activities)}-{digest(what)}"
+        most = min(limits.payload_bytes, _JOB_BYTES_PER_TASK // limits.activities)
+        silence = bounds.seconds(limits.heartbeat_timeout, "heartbeat_timeout")
+        try:
+            async with OrderedTasks() as tasks:
+                self.running[name] = _Running(frame, tasks)
+                activity = workflow.start_activity(
+                    messages.EFFECT_ACTIVITY,
+                    args=[self._mailroom.post(name, job, most), limits.payload_bytes],
+                    result_type=RawValue,
+                    activity_id=name,
+                    summary=ascii(frame.path)[1:-1][-200:],
+                    start_to_close_timeout=FOR_EVER,
+                    heartbeat_timeout=timedelta(seconds=silence),
+                    # A step's own policy is the only one that retries its failures.
+                    retry_policy=RetryPolicy(maximum_attempts=1),
+                )
+                try:
+                    parcel = await result_of(activity)
+                finally:
+                    del self.running[name]
+                    tasks.cancel()
+        finally:
+            self._mailroom.outbox.pop(name, None)
+            self._starts.nudge()
+        return self._mailroom.open(parcel, Report)
+
+
+def _accept(report: Report, effect: Effect[T], frame: Frame) -> T:
+    scope = frame.scope
+    for used in report.used_answers:
+        scope.run.answers.pop(used, None)
+    refused = (failure.restore() for failure in report.invalid_answers)
+    scope.run.invalid_answers += (error for error in refused if isinstance(error, InvalidAnswer))
+    if report.abort is not None:
+        frame.abort(report.abort)
+    if report.halt is not None:
+        raise Halt(report.halt.restore())  # type: ignore[arg-type]
+    if report.outcome is None:
+        raise Suspended(report.requests)
+    return report.outcome.replay(effect, frame)
+
+
+async def _relay(note: Note, running: _Running, kept: dict[str, str]) -> None:
+    """Use a channel for an activity. The activity reads the result from the record."""
+    assert note.letter is not None
+    channel, sent = note.letter.address, note.letter.envelope
+    frame = running.frame.within(running.frame.scope)
+    frame.path = note.path.removesuffix(RELAY)
+    channels = frame.scope.run.channels
+
+    async def use() -> Letter | None:
+        if note.verb == "send":
+            await channels.send(channel, sent, note.timeout)
+            frame.scope.note_sent(channel, sent)
+            return None
+        if note.verb == "poll":
+            found = await channels.poll(channel)
+        else:
+            found = await channels.receive(channel, note.timeout)
+        if found is None:
+            return None
+        frame.scope.note_received(channel, found)
+        return Letter.on(channel, found)
+
+    effect = local_effect("receive", use, Letter | None)
+    outcome = (await Attempt.of(effect, frame)).outcome(effect, frame.path)
+    kept[note.path] = encode(Record(True, note.verb, "", outcome), Record)
+    running.relays.pop(note.path, None)
+
+
+async def echo(text: str) -> str:
+    """Put the text in the history. A replay gives back what is there."""
+    activity = workflow.start_local_activity(
+        messages.ECHO_ACTIVITY, text, result_type=str, start_to_close_timeout=timedelta(seconds=30)
+    )
+    echoed: str = await asyncio.shield(activity)
+    return echoed

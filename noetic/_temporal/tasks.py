@@ -1,0 +1,88 @@
+"""Concurrency that replays in the same order every time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+
+class OrderedTasks:
+    """A task group that cancels its children in the order they were started.
+
+    anyio's own goes through a set, so a replay would give its commands in another order.
+    """
+
+    def __init__(self) -> None:
+        self._body = anyio.CancelScope()
+        self._children: dict[asyncio.Task[None], anyio.CancelScope] = {}
+        self._idle: asyncio.Future[None] | None = None
+        self._error: BaseException | None = None
+        self._is_cancelled = False
+
+    async def __aenter__(self) -> Self:
+        self._body.__enter__()
+        return self
+
+    async def __aexit__(self, *details: Any) -> bool:
+        interruption: BaseException | None = details[1]
+        if self._body.__exit__(*details):
+            interruption = None
+        if interruption is not None:
+            self.cancel()
+        while self._children:
+            self._idle = asyncio.get_running_loop().create_future()
+            try:
+                # Unshielded, a cancelled scope would cancel this wait again and again.
+                with anyio.CancelScope(shield=interruption is not None):
+                    await self._idle
+            except asyncio.CancelledError as cancellation:
+                interruption = cancellation
+                self.cancel()
+        if failure := self._error or interruption:
+            raise failure
+        return True
+
+    def start_soon(self, function: Callable[..., Any], /, *arguments: Any) -> anyio.CancelScope:
+        scope = anyio.CancelScope()
+
+        async def child() -> None:
+            with scope:
+                await function(*arguments)
+
+        # A bare task is outside every cancel scope, so only `cancel` reaches it.
+        task = asyncio.create_task(child())
+        self._children[task] = scope
+        task.add_done_callback(self._forget)
+        if self._is_cancelled:
+            scope.cancel()
+        return scope
+
+    def cancel(self) -> None:
+        if not self._is_cancelled:
+            self._is_cancelled = True
+            self._body.cancel()
+            for scope in self._children.values():
+                scope.cancel()
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        del self._children[task]
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self._error = self._error or error
+            self.cancel()
+        if not self._children and self._idle is not None and not self._idle.done():
+            self._idle.set_result(None)
+
+
+async def result_of(activity: asyncio.Task[T]) -> T:
+    """Await an activity. It absorbs a cancellation, which anyio would then repeat for ever."""
+    try:
+        return await asyncio.shield(activity)
+    except asyncio.CancelledError:
+        activity.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        activity.cancel()
+        raise
