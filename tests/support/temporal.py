@@ -5,6 +5,7 @@ import uuid
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
+import anyio
 import pytest
 
 from noetic.temporal import TemporalRunner, TemporalWorker
@@ -27,7 +28,8 @@ async def serving(client, *steps, limits=None, queue=None, **options):
     async with TemporalWorker(client, steps, task_queue=queue, **options) as worker:
         runner = TemporalRunner(client, task_queue=queue, limits=limits)
         runner.worker = worker
-        yield runner
+        with anyio.fail_after(120):  # A run that does not replay would wait for ever.
+            yield runner
 
 
 async def histories(client, run_id):
