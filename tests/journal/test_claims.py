@@ -11,9 +11,9 @@ import anyio
 import pytest
 
 from noetic import AgentHarness, Context, run_code
-from noetic._testing.journal_contract import check_journal
 from noetic.errors import JournalError
 from noetic.journal import MemoryJournal, SQLiteJournal
+from noetic.testing import check_journal
 from tests.journal.support import ROOT, noting, python
 
 OWNER = """

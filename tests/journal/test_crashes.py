@@ -143,7 +143,8 @@ class World:
 
     def decide(self):
         model = ScriptedDecider(lambda request: {"odd": mix(request.input) / 1000}, cost=0.5)
-        return decide({"odd": boolean("It is odd.")}, model=model).map(mix)
+        # Whether one path can reuse another's decision depends on timing, and so would the usage.
+        return decide({"odd": boolean("It is odd.")}, model=model, reuse=False).map(mix)
 
     def ask(self):
         return ask("Which?").map(mix)
