@@ -6,7 +6,7 @@ from noetic._harness.handles import RunHandle, RunStream
 from noetic._harness.harness import AgentHarness
 from noetic._harness.terminal import ask_in_terminal
 from noetic._steps.ask import Revision, ask, review
-from noetic._steps.base import ItemHooks, Step
+from noetic._steps.base import ItemHooks, Step, Steps
 from noetic._steps.code import run_code
 from noetic._steps.conditional import conditional, otherwise, when
 from noetic._steps.context import Context
@@ -29,7 +29,7 @@ from noetic._values.deciding import DecisionModel
 from noetic._values.errors import NoeticError, RunPaused
 from noetic._values.items import CustomItem, Image, Item, Message, Reasoning, ToolCall, ToolResult
 from noetic._values.pauses import Guidance, PauseRequest
-from noetic._values.question_sets import Questions
+from noetic._values.question_sets import Answered, Questions
 from noetic._values.questions import Question, boolean, choice, score
 from noetic._values.retry import RetryPolicy
 from noetic._values.state import State
@@ -37,6 +37,7 @@ from noetic._values.usage import Budget, Usage
 
 __all__ = [
     "AgentHarness",
+    "Answered",
     "BooleanAnswer",
     "Budget",
     "Channel",
@@ -69,6 +70,7 @@ __all__ = [
     "Snapshot",
     "State",
     "Step",
+    "Steps",
     "Tool",
     "ToolCall",
     "ToolChoice",

@@ -59,14 +59,19 @@ class Abort:
 
 
 async def within(
-    work: Callable[[], Awaitable[T]], timeout: float | None, budget: Budget | None, path: str | None
+    work: Callable[[], Awaitable[T]],
+    timeout: float | None,
+    budget: Budget | None,
+    path: str | None,
+    *,
+    spent: float = 0.0,
 ) -> T:
     allowed = bounds.optional_seconds(budget.time, "time") if budget else None
     limit = min(filter(None, (timeout, allowed)), default=None)
     if limit is None:
         return await work()
-    started = anyio.current_time()
-    with anyio.move_on_after(limit):
+    started = anyio.current_time() - spent
+    with anyio.move_on_after(max(0, limit - spent)):
         return await work()
     if limit == timeout:
         raise StepTimeout(f"Timed out after {limit:g} s.", path=path) from TimeoutError()
