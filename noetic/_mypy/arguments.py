@@ -8,8 +8,11 @@ from mypy.nodes import (
     ConditionalExpr,
     DictExpr,
     Expression,
+    FuncDef,
     LambdaExpr,
     ListExpr,
+    OverloadedFuncDef,
+    RefExpr,
     StarExpr,
     StrExpr,
     TempNode,
@@ -18,6 +21,7 @@ from mypy.nodes import (
 from mypy.subtypes import is_subtype
 from mypy.types import (
     CallableType,
+    FunctionLike,
     Instance,
     Parameters,
     ProperType,
@@ -72,6 +76,12 @@ class Arguments:
         elif isinstance(node, LambdaExpr) and (shape := _by_arity(formal, node)):
             self._match_lambda(node, shape, who)
         elif not (steps_in(formal) and self._match_display(node, formal, who)):
+            if steps_in(formal) and _is_of_another_kind(node, formal):
+                # Inferring it for each overload would take time exponential in the depth.
+                self.misfits += 1
+                wanted = self.reader.show(self.variables.fill(formal, ANY))
+                self.reader.fail(f"{who} is of the wrong kind; expected {wanted}", node)
+                return
             self.types[node] = found = self._infer(node, formal)
             self._match_type(found, formal, node, who)
 
@@ -96,7 +106,8 @@ class Arguments:
         steps = [step for option in options if (step := as_instance(option, *STEP_LIKE))]
         if steps and not any(isinstance(option, CallableType) for option in options):
             if isinstance(node, CallExpr):
-                return reader.step(node, steps, self._arriving(steps[0]))
+                kinds = [step for step in steps if step.type.fullname == _built_by(node)] or steps
+                return reader.step(node, kinds, self._arriving(steps[0]))
             return reader.accept(reader.attempt(node, self.variables.fill(formal, ANY)))
         expected = self.variables.accepted(formal, OPEN)
         fields = as_instance(expected, FIELDS)
@@ -288,6 +299,27 @@ class Arguments:
     def _arriving(self, step: Instance) -> Type | None:
         given = self.variables.flowing(step.args[1], OPEN)
         return given if is_settled(given) and not _is_dots(given) else None
+
+
+def _built_by(node: Expression) -> str | None:
+    """Name the kind of step that a call gives, by its function's declaration alone."""
+    callee = node.callee if isinstance(node, CallExpr) else None
+    function = callee.node if isinstance(callee, RefExpr) else None
+    declared = function.type if isinstance(function, FuncDef | OverloadedFuncDef) else None
+    items = declared.items if isinstance(declared, FunctionLike) else []
+    steps = [as_instance(item.ret_type, *STEP_LIKE) for item in items]
+    names = {step.type.fullname if step else None for step in steps}
+    return names.pop() if len(names) == 1 else None
+
+
+def _is_of_another_kind(node: Expression, formal: Type) -> bool:
+    """Whether a display that matched nothing, or a builder's call, plainly cannot be `formal`."""
+    if isinstance(node, _DISPLAYS):
+        return True
+    built = _built_by(node)
+    return built is not None and not any(
+        as_instance(option, built) or isinstance(option, TypeVarType) for option in members(formal)
+    )
 
 
 def _by_arity(formal: Type, node: LambdaExpr) -> CallableType | None:

@@ -9,7 +9,16 @@ from mypy.checker import TypeChecker
 from mypy.erasetype import remove_instance_last_known_values
 from mypy.errors import ErrorInfo, ErrorWatcher
 from mypy.messages import format_type, format_type_distinctly
-from mypy.nodes import CallExpr, Context, Expression, ListExpr, StarExpr, TupleExpr
+from mypy.nodes import (
+    CallExpr,
+    Context,
+    Expression,
+    LambdaExpr,
+    ListExpr,
+    NameExpr,
+    StarExpr,
+    TupleExpr,
+)
 from mypy.subtypes import is_subtype
 from mypy.types import (
     ErasedType,
@@ -85,6 +94,8 @@ class Reader:
         expected = [kind.copy_modified(args=[OPEN, given, OPEN]) for kind in kinds]
         guided = self.attempt(node, UnionType.make_union(expected))
         if not isinstance(node, CallExpr) or node in self.origins:
+            return self.accept(guided)
+        if isinstance(node.callee, NameExpr) and node.args and isinstance(node.args[0], LambdaExpr):
             return self.accept(guided)
         # mypy would bend `run_code(function)` to what is expected, and hide what it really takes.
         plain = self.attempt(node, None)

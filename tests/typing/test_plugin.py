@@ -70,6 +70,18 @@ def odd_program():
     return "\n".join([*lines, "later = spawn([trim])", "own([[trim]], [count, trim])\n"])
 
 
+def deep_program():
+    """It would never finish if each overload inferred its arguments afresh."""
+    builders = [
+        "in_parallel([[{}]], mode='race')",
+        "conditional(when(is_long, [{}]), otherwise(trim))",
+    ]
+    steps = "trim"
+    for builder in builders * 10:
+        steps = "run_code(lambda text: text.upper()), " + builder.format(steps)
+    return f"from desk import *\nfrom noetic import *\nharness.run_sync([{steps}], 'a').real\n"
+
+
 def test_it_agrees_with_its_cache_and_survives_nonsense(tmp_path):
     def check(name):
         return mypy(tmp_path, name, plugins="noetic.mypy, pydantic.mypy")
@@ -87,6 +99,11 @@ def test_it_agrees_with_its_cache_and_survives_nonsense(tmp_path):
 
     (tmp_path / "library.py").write_text(LIBRARY.replace("[enqueue, sign]", "[enqueue]"))
     assert check("user.py") == cold[1:]
+
+    (tmp_path / "deep.py").write_text(deep_program())
+    assert [each.message for each in check("deep.py")] == [
+        '"str" has no attribute "real"  [attr-defined]'
+    ]
 
     program = odd_program()
     (tmp_path / "odd.py").write_text(program)
