@@ -33,6 +33,7 @@ _ONLY_CHOICE = Distribution((1.0,), source="only choice")
 
 class NativeDecider(HostedModel, ABC):
     _route: ClassVar[str]
+    name: str
     _most_questions: ClassVar[int]
     # The `type` of each kind of question, and the key of a boolean's probability.
     _types: ClassVar[Mapping[str, str]]

@@ -17,7 +17,7 @@ class ModelCatalog:
 
     def __init__(self, chat: str | ChatModel | None, decider: Decider | None) -> None:
         self.default_chat = chat
-        self.default_decider = chat if decider is None else decider
+        self.default_decider: Decider | None = chat if decider is None else decider
         self._resolved: dict[tuple[str, object], tuple[object, Any]] = {}
 
     def chat(self, model: str | ChatModel, /) -> ChatModel:

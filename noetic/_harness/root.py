@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Never, TypeVar
 
 from noetic._runtime import cells
@@ -30,9 +30,9 @@ class RootContext(Context[Any]):
         thread_id: str | None = None,
         resource_id: str | None = None,
     ) -> None:
-        self.path = ""
-        self.branch = Branch(list(items), {})
-        self.switch = Abort()
+        self.path: str = ""
+        self.branch: Branch = Branch(list(items), {})
+        self.switch: Abort = Abort()
         self._context = context
         self._params = params
         self._thread_id = thread_id
@@ -115,7 +115,11 @@ class RootContext(Context[Any]):
     async def run(self, *arguments: Any, **options: Any) -> Never:
         _only_in_a_step()
 
-    send = recv = try_recv = now = random = run
+    send: Callable[..., Coroutine[Any, Any, Never]] = run
+    recv: Callable[..., Coroutine[Any, Any, Never]] = run
+    try_recv: Callable[..., Coroutine[Any, Any, Never]] = run
+    now: Callable[..., Coroutine[Any, Any, Never]] = run
+    random: Callable[..., Coroutine[Any, Any, Never]] = run
 
 
 def _only_in_a_step() -> Never:

@@ -46,8 +46,8 @@ class Pipe:
     def __init__(self, mode: ChannelMode) -> None:
         self.mode = mode
         self.messages: deque[Envelope] = deque()
-        self.readers = Line()
-        self.writers = Line()
+        self.readers: Line = Line()
+        self.writers: Line = Line()
         self._subscriptions: dict[Subscription, None] = {}
         self._taken_early: set[str] = set()
 

@@ -65,8 +65,8 @@ class Emitter:
     ) -> None:
         self._listeners = [*listeners, stream.put] if stream else listeners
         self._stream = stream
-        self.active = bool(self._listeners)
-        self.streaming = stream is not None
+        self.active: bool = bool(self._listeners)
+        self.streaming: bool = stream is not None
 
     def emit(self, event: Event) -> None:
         for listener in self._listeners:

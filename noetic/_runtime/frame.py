@@ -35,11 +35,11 @@ class Frame(Context[Any]):
     def __init__(
         self, scope: Scope, path: str, depth: int, step: AnyStep, durable: bool = True
     ) -> None:
-        self.scope = scope
-        self.path = path
-        self.depth = depth
-        self.step = step
-        self.durable = durable
+        self.scope: Scope = scope
+        self.path: str = path
+        self.depth: int = depth
+        self.step: AnyStep = step
+        self.durable: bool = durable
         self.counts: dict[str, int] | None = None
 
     def next_path(self, segment: str) -> str:

@@ -14,9 +14,9 @@ class Ledger:
     __slots__ = ("budget", "held", "limited", "line", "parent", "usage")
 
     def __init__(self, parent: Ledger | None = None, budget: Budget | None = None) -> None:
-        self.parent = parent
-        self.budget = budget
-        self.usage = NO_USAGE
+        self.parent: Ledger | None = parent
+        self.budget: Budget | None = budget
+        self.usage: Usage = NO_USAGE
         self.held: dict[object, Usage] = {}
         above = parent.limited if parent else ()
         # The ledgers, from this one up, whose budgets limit model calls.

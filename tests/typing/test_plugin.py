@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from tests.typing.checkers import ROOT, mypy
+from tests.typing.checkers import ROOT, mypy, pyright
 
 LIBRARY = """
 from desk import *
@@ -110,6 +110,18 @@ def test_it_agrees_with_its_cache_and_survives_nonsense(tmp_path):
     last = max(check("odd.py"), key=lambda finding: finding.line)
     assert last.line == program.count("\n")
     assert 'Step "count" gives "int"' in last.message
+
+
+def test_the_public_types_are_complete():
+    report = pyright("--verifytypes", "noetic", "--ignoreexternal")["typeCompleteness"]
+    problems = [
+        f"{symbol['name']}: {found['message']}"
+        for symbol in report["symbols"]
+        for found in symbol["diagnostics"]
+        if found["severity"] == "error"
+    ]
+    assert problems == []
+    assert report["completenessScore"] == 1
 
 
 def test_the_module_imports_without_mypy():

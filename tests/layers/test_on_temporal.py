@@ -1,0 +1,78 @@
+from dataclasses import dataclass
+
+import pytest
+
+from noetic import AgentHarness, ToolCall, boolean, call_model, decide
+from noetic.layers import (
+    DecisionHistory,
+    Facts,
+    Instructions,
+    Observations,
+    Projection,
+    Rule,
+    Scratchpad,
+    Steering,
+)
+from noetic.testing import ScriptedDecider, ScriptedModel
+from tests.support.temporal import connect, serving
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@dataclass
+class Trip:
+    city: str = ""
+
+
+def answer(request):
+    if request.output:
+        return '["a note"]'
+    if "ALLOW" in request.instructions:
+        return "ALLOW"
+    if request.tools and not any(item.type == "tool_call" for item in request.items):
+        return [ToolCall.of("update_scratchpad", city="Oslo"), ToolCall.of("remember", fact="go")]
+    return "ok"
+
+
+def world():
+    pad, facts, model = Scratchpad(Trip), Facts(show_time=False), ScriptedModel(answer)
+    rules = [Rule("Be safe.", on="reply"), Rule(lambda call: True, on="tool_call")]
+    harness = AgentHarness(
+        model=model,
+        decision_model=ScriptedDecider(lambda _: {"ok": True}),
+        projection=Projection(2000),
+        layers=[
+            Instructions(lambda ctx: "Be kind."),
+            Observations(buffer_threshold=0),
+            DecisionHistory(),
+            Steering(rules),
+            pad,
+            facts,
+        ],
+    )
+    ask = decide({"ok": boolean("Fine?")}).map(lambda _: "go")
+    return harness, model, ask >> call_model(tools=[*pad.tools, *facts.tools])
+
+
+def unstamped(model):
+    return [
+        [str(getattr(item, "text", item.type)).rpartition("UTC")[2] for item in request.items]
+        for request in model.requests
+    ]
+
+
+async def test_layers_send_and_store_on_temporal_what_they_do_directly():
+    client = await connect()
+    harness, direct, step = world()
+    for _ in range(2):
+        await harness.run(step, "go", harness.create_context(thread_id="t"))
+    harness, remote, step = world()
+    async with serving(client, step, harness=harness) as runner:
+        for _ in range(2):
+            run = await runner.start(step, "go", harness.create_context(thread_id="t"))
+            assert await run == "ok"
+    assert unstamped(remote) == unstamped(direct)
+    assert any('{"city": "Oslo"}' in text for text in unstamped(remote)[4])
