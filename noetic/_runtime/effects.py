@@ -100,13 +100,14 @@ class DirectEffects:
 
     def __init__(self) -> None:
         # Time passes by the event loop's clock, which tests may replace with a virtual one.
-        self._epoch = time.time() - anyio.current_time()
+        self._clock = anyio.lowlevel.current_token().backend_class.current_time
+        self._epoch = time.time() - self._clock()
 
     def perform(self, effect: Effect[T], frame: Frame, /) -> Awaitable[T]:
         return effect.action(effect.target, effect.request, frame)
 
     def time(self) -> float:
-        return self._epoch + anyio.current_time()
+        return self._epoch + self._clock()
 
     def random(self) -> float:
         return random.random()

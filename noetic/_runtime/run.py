@@ -6,6 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from anyio.abc import AsyncBackend
+from anyio.lowlevel import current_token
+
 from noetic._runtime.channels import Channels
 from noetic._runtime.effects import Effects
 from noetic._runtime.emitter import Emitter
@@ -62,3 +65,5 @@ class Run:
     invalid_answers: list[InvalidAnswer] = field(default_factory=list)
     decisions: dict[object, DecisionReply] = field(default_factory=dict)
     steps_started: int = 0
+    # anyio would look its back end up on each call, which costs as much as a whole step.
+    backend: type[AsyncBackend] = field(default_factory=lambda: current_token().backend_class)

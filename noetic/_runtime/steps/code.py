@@ -2,8 +2,6 @@ import inspect
 from collections.abc import Awaitable
 from typing import Any
 
-from anyio.lowlevel import checkpoint_if_cancelled
-
 from noetic._runtime.attempts import attempt, in_thread
 from noetic._runtime.effects import Effect
 from noetic._runtime.fanout import as_group
@@ -25,7 +23,7 @@ def run_code(step: RunCode, value: Any, frame: Frame) -> Awaitable[Any]:
 async def call_code(step: RunCode, value: Any, frame: Frame) -> Any:
     if step.retry is not None or step.timeout is not None:
         return await attempt(lambda: _once(step, value, frame), step.retry, step.timeout, frame)
-    await checkpoint_if_cancelled()
+    await frame.scope.run.backend.checkpoint_if_cancelled()
     return await _once(step, value, frame)
 
 
