@@ -1,6 +1,8 @@
 """The same three pieces of work in each library. Each method builds, and gives what to await."""
 
+import functools
 import itertools
+import operator
 
 CHAIN, ROUNDS, PATHS = 100, 1_000, 1_000
 
@@ -13,10 +15,10 @@ class Noetic:
     module = "noetic"
 
     def chain(self):
-        from noetic import AgentHarness, run_code, spawn
+        import noetic
 
-        harness, steps = AgentHarness(), spawn([run_code(add_one) for _ in range(CHAIN)])
-        return lambda: harness.run(steps, 0)
+        steps = functools.reduce(operator.rshift, [noetic.run_code(add_one) for _ in range(CHAIN)])
+        return lambda: noetic.AgentHarness().run(steps, 0)
 
     def loop(self):
         from noetic import AgentHarness, loop, run_code
@@ -129,7 +131,6 @@ class LangGraph:
     module = "langgraph"
 
     def _graph(self):
-        import operator
         from typing import Annotated, TypedDict
 
         from langgraph.graph import StateGraph

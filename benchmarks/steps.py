@@ -23,6 +23,10 @@ TITLES = {
     "loop": f"a round of a loop of {ROUNDS:,}",
     "fan_out": f"a path in a fan-out of {PATHS:,}",
 }
+STARTS = {
+    "import, and build the chain": "LIBRARIES[{}].chain()",
+    "the same, and run it once": "import asyncio; asyncio.run(LIBRARIES[{}].chain()())",
+}
 SAMPLES = 7
 SECONDS_PER_SAMPLE = 0.15
 
@@ -48,11 +52,11 @@ async def time_work(work, libraries):
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def time_start(name):
-    """Give the CPU milliseconds for a new process to import the library and build the chain."""
+def time_start(code):
+    """Give the CPU milliseconds that a new process takes for this code."""
     program = (
-        "import time, step_peers; started = time.process_time();"
-        f"step_peers.LIBRARIES[{name!r}].chain(); print(time.process_time() - started)"
+        "import time; from step_peers import *; started = time.process_time();"
+        f"{code}; print(time.process_time() - started)"
     )
     folder = Path(__file__).parent
     runs = (subprocess.check_output([sys.executable, "-c", program], cwd=folder) for _ in range(5))
@@ -100,7 +104,11 @@ async def main():
     print("|---" * (len(libraries) + 2) + "|")
     for work, title in TITLES.items():
         row(title, await time_work(work, libraries), "µs")
-    row("import, and build the chain", {name: time_start(name) for name in libraries}, "ms")
+    for title, code in STARTS.items():
+        row(title, {name: time_start(code.format(repr(name))) for name in libraries}, "ms")
+    for module in ("pydantic_ai", "agents", "dbos"):
+        if importlib.util.find_spec(module):
+            print(f"\nImporting {module} takes {time_start(f'import {module}'):,.0f} ms.", end="")
     ours, bare = await bytes_per_waiting_path(True), await bytes_per_waiting_path(False)
     print(f"\nPeak memory for a waiting path: {ours:,.0f} bytes, {ours / bare:.2f} x", end=" ")
     print(f"a bare anyio task's {bare:,.0f}.")

@@ -1,39 +1,51 @@
 """LLM pipelines and agents out of typed steps."""
 
-from noetic import accept, errors, events, until
-from noetic._harness.channel_handles import ChannelHandle
-from noetic._harness.handles import RunHandle, RunStream
-from noetic._harness.harness import AgentHarness
-from noetic._harness.terminal import ask_in_terminal
-from noetic._steps.ask import Revision, ask, review
-from noetic._steps.base import ItemHooks, Step, Steps
-from noetic._steps.code import run_code
-from noetic._steps.conditional import conditional, otherwise, when
-from noetic._steps.context import Context
-from noetic._steps.decide import decide
-from noetic._steps.drawing import draw
-from noetic._steps.embed import embed
-from noetic._steps.invoke import invoke_tool
-from noetic._steps.loop import loop, schedule
-from noetic._steps.model import call_model
-from noetic._steps.nesting import spawn, with_context
-from noetic._steps.parallel import Fulfilled, Rejected, for_each, in_parallel
-from noetic._steps.routing import route_switch
-from noetic._steps.stopping import Snapshot, Verdict
-from noetic._steps.tools import Tool, tool
-from noetic._values.answers import BooleanAnswer, ChoiceAnswer, Refusal, ScoreAnswer
-from noetic._values.channels import Channel, channel
-from noetic._values.chat import ChatModel, ModelParams, ToolChoice
-from noetic._values.custom_items import custom_item
-from noetic._values.deciding import DecisionModel
-from noetic._values.errors import NoeticError, RunPaused
-from noetic._values.items import CustomItem, Image, Item, Message, Reasoning, ToolCall, ToolResult
-from noetic._values.pauses import Guidance, PauseRequest
-from noetic._values.question_sets import Answered, Questions
-from noetic._values.questions import Question, boolean, choice, score
-from noetic._values.retry import RetryPolicy
-from noetic._values.state import State
-from noetic._values.usage import Budget, Usage
+from importlib import import_module as _import
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from noetic import accept, errors, events, until
+    from noetic._harness.channel_handles import ChannelHandle
+    from noetic._harness.handles import RunHandle, RunStream
+    from noetic._harness.harness import AgentHarness
+    from noetic._harness.terminal import ask_in_terminal
+    from noetic._steps.ask import Revision, ask, review
+    from noetic._steps.base import ItemHooks, Step, Steps
+    from noetic._steps.code import run_code
+    from noetic._steps.conditional import conditional, otherwise, when
+    from noetic._steps.context import Context
+    from noetic._steps.decide import decide
+    from noetic._steps.drawing import draw
+    from noetic._steps.embed import embed
+    from noetic._steps.invoke import invoke_tool
+    from noetic._steps.loop import loop, schedule
+    from noetic._steps.model import call_model
+    from noetic._steps.nesting import spawn, with_context
+    from noetic._steps.parallel import Fulfilled, Rejected, for_each, in_parallel
+    from noetic._steps.routing import route_switch
+    from noetic._steps.stopping import Snapshot, Verdict
+    from noetic._steps.tools import Tool, tool
+    from noetic._values.answers import BooleanAnswer, ChoiceAnswer, Refusal, ScoreAnswer
+    from noetic._values.channels import Channel, channel
+    from noetic._values.chat import ChatModel, ModelParams, ToolChoice
+    from noetic._values.custom_items import custom_item
+    from noetic._values.deciding import DecisionModel
+    from noetic._values.errors import NoeticError, RunPaused
+    from noetic._values.items import (
+        CustomItem,
+        Image,
+        Item,
+        Message,
+        Reasoning,
+        ToolCall,
+        ToolResult,
+    )
+    from noetic._values.pauses import Guidance, PauseRequest
+    from noetic._values.question_sets import Answered, Questions
+    from noetic._values.questions import Question, boolean, choice, score
+    from noetic._values.retry import RetryPolicy
+    from noetic._values.state import State
+    from noetic._values.usage import Budget, Usage
 
 __all__ = [
     "AgentHarness",
@@ -107,3 +119,53 @@ __all__ = [
     "when",
     "with_context",
 ]
+
+# Defining every dataclass takes most of the import time, so each name loads on first use.
+_HOMES = {
+    "_harness.channel_handles": "ChannelHandle",
+    "_harness.handles": "RunHandle RunStream",
+    "_harness.harness": "AgentHarness",
+    "_harness.terminal": "ask_in_terminal",
+    "_steps.ask": "Revision ask review",
+    "_steps.base": "ItemHooks Step Steps",
+    "_steps.code": "run_code",
+    "_steps.conditional": "conditional otherwise when",
+    "_steps.context": "Context",
+    "_steps.decide": "decide",
+    "_steps.drawing": "draw",
+    "_steps.embed": "embed",
+    "_steps.invoke": "invoke_tool",
+    "_steps.loop": "loop schedule",
+    "_steps.model": "call_model",
+    "_steps.nesting": "spawn with_context",
+    "_steps.parallel": "Fulfilled Rejected for_each in_parallel",
+    "_steps.routing": "route_switch",
+    "_steps.stopping": "Snapshot Verdict",
+    "_steps.tools": "Tool tool",
+    "_values.answers": "BooleanAnswer ChoiceAnswer Refusal ScoreAnswer",
+    "_values.channels": "Channel channel",
+    "_values.chat": "ChatModel ModelParams ToolChoice",
+    "_values.custom_items": "custom_item",
+    "_values.deciding": "DecisionModel",
+    "_values.errors": "NoeticError RunPaused",
+    "_values.items": "CustomItem Image Item Message Reasoning ToolCall ToolResult",
+    "_values.pauses": "Guidance PauseRequest",
+    "_values.question_sets": "Answered Questions",
+    "_values.questions": "Question boolean choice score",
+    "_values.retry": "RetryPolicy",
+    "_values.state": "State",
+    "_values.usage": "Budget Usage",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'noetic' has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names.split()), None)
+        module = _import(f"noetic.{home or name}")
+        globals()[name] = getattr(module, name) if home else module
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,5 +1,7 @@
 import importlib
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,3 +25,15 @@ def test_a_public_module_exports_exactly_its_pinned_names(name):
 
 def test_no_pinned_module_is_gone():
     assert sorted(path.stem for path in PINNED.glob("*.txt")) == sorted(PUBLIC)
+
+
+def test_each_name_can_be_the_first_to_be_imported():
+    program = (
+        "import sys, noetic\n"
+        "for name in sys.argv[1:]:\n"
+        "    for loaded in [each for each in sys.modules if each.startswith('noetic')]:\n"
+        "        del sys.modules[loaded]\n"
+        "    __import__('noetic', fromlist=[name]).__dict__[name]\n"
+    )
+    names = [*noetic.__all__, *(module.partition(".")[2] for module in PUBLIC[1:])]
+    subprocess.run([sys.executable, "-c", program, *names], check=True)
