@@ -32,7 +32,7 @@ from noetic._values.events import Listener
 from noetic._values.items import Item
 from noetic._values.journal import Journal
 from noetic._values.pauses import PauseHandler
-from noetic._values.usage import Budget
+from noetic._values.usage import Budget, optional_budget
 
 T = TypeVar("T")
 
@@ -99,7 +99,7 @@ class AgentHarness(Threads):
             params=MappingProxyType(dict(params or {})),
             models=ModelCatalog(model, decision_model),
             journal=journal,
-            budget=budget,
+            budget=optional_budget(budget, "the harness"),
             listeners=[listener for listener in heard if not is_async(listener)],
             async_listeners=[listener for listener in heard if is_async(listener)],
             on_pause=on_pause,
@@ -358,5 +358,5 @@ class AgentHarness(Threads):
             root=root,
             run_id=run_id or new_run_id(),
             timeout=bounds.optional_seconds(timeout, "The run's timeout"),
-            budget=budget or self._settings.budget,
+            budget=optional_budget(budget, "the run") or self._settings.budget,
         )

@@ -133,7 +133,7 @@ def _overrun(ledger: Ledger, more: Usage, with_held: bool) -> BudgetExceeded | N
         ("cost", ledger.budget.cost, total.cost or 0),
     ]
     for field, limit, actual in limits:
-        if limit is not None and actual > limit:
+        if limit is not None and round(actual, 12) > limit:  # Three times 0.1 must fit in 0.3.
             return BudgetExceeded(
                 f"The budget for {field} is {limit:g}, and this needs {actual:g}.",
                 field=field,

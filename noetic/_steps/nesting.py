@@ -24,7 +24,7 @@ from noetic._steps.layer import Layer, as_layers
 from noetic._values import bounds
 from noetic._values.bounds import Duration
 from noetic._values.errors import ConfigError
-from noetic._values.usage import Budget
+from noetic._values.usage import Budget, optional_budget
 
 _OUTER = object()
 
@@ -82,7 +82,7 @@ def spawn(
     return Spawn(
         child=as_step(child, "spawn"),
         timeout=bounds.optional_seconds(timeout, "The timeout of spawn"),
-        budget=budget,
+        budget=optional_budget(budget, "spawn"),
         layers=None if layers is None else as_layers(layers),
         **named(options, "spawn"),
     )

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typing_extensions import TypeAliasType
 
+from noetic._values.errors import NoeticError
+
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
 
@@ -93,6 +95,8 @@ def jsonable(value: object) -> Any:
 
 
 def _by_own_schema(value: object) -> object:
+    if isinstance(value, NoeticError):  # As in a `Rejected` that is shown to a model or a person.
+        return value.message
     if not hasattr(value, "__get_pydantic_core_schema__"):
         raise ValueError(f"a {type(value).__name__} cannot be written as JSON")
     return adapter(type(value)).dump_python(value, mode="json")

@@ -90,17 +90,18 @@ def boolean(
     if not instructions.strip() and not criteria:
         raise _invalid("A boolean question has neither instructions nor criteria.")
     bounds.probability(threshold, "threshold")
-    described = {as_boolean_key(key): text for key, text in (criteria or {}).items()}
+    described = {as_boolean_key(key): text for key, text in _keyed(criteria, "criteria").items()}
     return _question("boolean", instructions, (True, False), described, examples, threshold)
 
 
+# Keys typed `K` would widen a `Literal` to `str`, and routes on it would go unchecked.
 @overload
 def choice(
     choices: TypeForm[K],
     instructions: str = "",
     *,
-    descriptions: Mapping[K, str] | None = None,
-    examples: Mapping[K, Iterable[str]] | None = None,
+    descriptions: Mapping[Any, str] | None = None,
+    examples: Mapping[Any, Iterable[str]] | None = None,
 ) -> Question[K, ChoiceAnswer[K]]: ...
 @overload
 def choice(
@@ -123,9 +124,8 @@ def choice(
     choice to texts that belong to it.
     """
     outcomes, described = _outcomes(choices, "choices", 1, 255)
-    return _question(
-        "choice", instructions, outcomes, described | {**(descriptions or {})}, examples
-    )
+    described |= _keyed(descriptions, "descriptions")
+    return _question("choice", instructions, outcomes, described, examples)
 
 
 @overload
@@ -133,8 +133,8 @@ def score(
     levels: TypeForm[K],
     instructions: str = "",
     *,
-    descriptions: Mapping[K, str] | None = None,
-    examples: Mapping[K, Iterable[str]] | None = None,
+    descriptions: Mapping[Any, str] | None = None,
+    examples: Mapping[Any, Iterable[str]] | None = None,
 ) -> Question[K, ScoreAnswer[K]]: ...
 @overload
 def score(
@@ -153,9 +153,8 @@ def score(
 ) -> Question[Any, Any]:
     """Ask where something stands on 2 to 10 levels, lowest first. They are given as in `choice`."""
     outcomes, described = _outcomes(levels, "levels", 2, 10)
-    return _question(
-        "score", instructions, outcomes, described | {**(descriptions or {})}, examples
-    )
+    described |= _keyed(descriptions, "descriptions")
+    return _question("score", instructions, outcomes, described, examples)
 
 
 def as_boolean_key(key: object) -> object:
@@ -196,7 +195,7 @@ def _question(
     examples: Mapping[Any, Iterable[str]] | None,
     threshold: float = 0.5,
 ) -> Question[Any, Any]:
-    examples = examples or {}
+    examples = _keyed(examples, "examples")
     for noun, keys in (("description", descriptions), ("list of examples", examples)):
         for key in keys:
             if key not in outcomes:
@@ -209,6 +208,12 @@ def _question(
         examples=tuple(_texts(examples.get(outcome, ()), outcome) for outcome in outcomes),
         threshold=threshold,
     )
+
+
+def _keyed(given: object, noun: str) -> Mapping[Any, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise _invalid(f"The {noun} are a {type(given).__name__}; give a mapping by outcome.")
+    return given or {}
 
 
 def _texts(given: Iterable[str], outcome: object) -> tuple[str, ...]:

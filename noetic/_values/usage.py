@@ -63,3 +63,13 @@ class Budget:
                 code="INVALID_BOUND",
                 hint="Give US dollars, above 0.",
             )
+
+
+def optional_budget(budget: object, owner: str) -> Budget | None:
+    if budget is None or isinstance(budget, Budget):
+        return budget
+    raise ConfigError(
+        f"The budget of {owner} is {budget!r}.",
+        code="INVALID_OPTION",
+        hint="Say what it limits, like Budget(calls=10) or Budget(cost=0.5).",
+    )

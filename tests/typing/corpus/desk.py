@@ -75,9 +75,9 @@ class Size(StrEnum):
 
 
 class Triage(Questions):
-    topic = choice(Literal["billing", "bug"], "What is the message about?")
+    topic = choice(Literal["billing", "bug"], "What is it about?", descriptions={"bug": "a fault"})
     urgent = boolean("The customer needs an answer today.")
-    mood = score(Literal["calm", "furious"], "How upset is the customer?")
+    mood = score(Literal["calm", "furious"], "How upset are they?", examples={"calm": ["Thanks"]})
     size = choice(Size, "How large is the job?")
 
 
