@@ -114,7 +114,7 @@ def _priced(frame: Frame, claim: Claim, output_tokens: int) -> Usage:
             f"There is a cost budget, but {getattr(claim.model, 'name', claim.model)} "
             "has no known price.",
             code="UNKNOWN_PRICE",
-            hint="Install the 'prices' extra, give the model a price, or budget tokens.",
+            hint='Give the model a price, budget tokens, or run: pip install "noetic[prices]"',
         )
     return replace(usage, cost=cost)
 

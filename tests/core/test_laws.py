@@ -14,9 +14,6 @@ bounds = st.none() | st.integers(1, 4)
 
 
 def run_on(backend, steps, value=None):
-    clock = trio.testing.MockClock(autojump_threshold=0)
-    options = {"clock": clock} if backend == "trio" else {"loop_factory": VirtualLoop}
-
     async def main():
         before = len(anyio.get_running_tasks())
         try:
@@ -24,7 +21,9 @@ def run_on(backend, steps, value=None):
         finally:
             assert len(anyio.get_running_tasks()) == before
 
-    return anyio.run(main, backend=backend, backend_options=options)
+    if backend == "trio":  # Before 4.14, anyio.run drops trio's options.
+        return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    return anyio.run(main, backend_options={"loop_factory": VirtualLoop})
 
 
 @given(names=st.lists(st.sampled_from("abc"), min_size=2, max_size=9), data=st.data())
