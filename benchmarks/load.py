@@ -270,7 +270,7 @@ async def growth():
         (_paths, 2_000, 10),
         (_turns, 50, 100),
         (_choices, 25, 10),
-        (_stored_runs, 200, 10),
+        (_stored_runs, 100, 10),
     ]:
         await work(size)
         times, peaks = [], []

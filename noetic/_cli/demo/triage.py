@@ -14,8 +14,10 @@ with files(__package__).joinpath("examples.csv").open(encoding="utf-8") as file:
 def _examples(column: str) -> dict[Any, list[str]]:
     by_label: dict[Any, list[str]] = {}
     for row in _ROWS:
-        label = {"yes": True, "no": False}.get(row[column], row[column])
-        by_label.setdefault(label, []).append(row["text"])
+        if label := row[column]:
+            by_label.setdefault({"yes": True, "no": False}.get(label, label), []).append(
+                row["text"]
+            )
     return by_label
 
 
