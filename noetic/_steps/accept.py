@@ -89,6 +89,7 @@ def check(test: Callable[[str], object]) -> Accept[Any]:
 
 def typed(answer_type: TypeForm[T], *, where: Callable[[T], bool] | None = None) -> Accept[T]:
     """Take an answer of this type: a value, its JSON form, or text. `where` must then pass it."""
+    functions.check_plain(where, "where of accept.typed", takes=("answer",))
 
     async def judge(answer: T, ctx: Context[Any]) -> Ruling:
         return Ruling("pass" if where is None or where(answer) else "fail", answer)

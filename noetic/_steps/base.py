@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypedDict, Union,
 from typing_extensions import TypeVar
 
 from noetic._steps.context import Context
+from noetic._steps.functions import check_plain
 from noetic._steps.links import check_link
 from noetic._values.errors import ConfigError
 from noetic._values.events import Event
@@ -208,7 +209,10 @@ def named(options: StepOptions, default_id: str) -> dict[str, Any]:
             code="UNKNOWN_OPTION",
         )
     given = options.get("id")
-    return {**options, "id": default_id if given is None else given}
+    name = default_id if given is None else given
+    check_plain(options.get("emit"), f"emit of {name}", takes=("event",))
+    check_plain(options.get("replay_key"), f"replay_key of {name}", takes=("input", "ctx"))
+    return {**options, "id": name}
 
 
 def path_segment(name: str) -> str:

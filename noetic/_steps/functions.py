@@ -50,6 +50,21 @@ def callback(function: object, role: str, *, arguments: int = 1) -> Callback:
     return Callback(function, takes_ctx)
 
 
+def check_plain(option: object, role: str, *, takes: tuple[str, ...]) -> None:
+    """If `option` is a function, check that it can be called with `takes`, and not awaited."""
+    if not callable(option):
+        return
+    hint = f"Give a plain function of ({', '.join(takes)})."
+    if is_async(option):
+        raise ConfigError(f"{role} is async.", code="INVALID_SIGNATURE", hint=hint)
+    if signature := signature_of(option):
+        try:
+            signature.bind(*takes)
+        except TypeError:
+            message = f"{role} has the signature {signature}."
+            raise ConfigError(message, code="INVALID_SIGNATURE", hint=hint) from None
+
+
 async def resolve(lazy: Any, ctx: object) -> Any:
     """Give a value as it is, or what a plain or async function of the context returns."""
     if not callable(lazy):

@@ -200,6 +200,7 @@ def call_model(
     name = fields["id"]
     check_model(model, name)
     bounds.one_of(tool_errors, f"tool_errors of {name}", "report", "raise")
+    functions.check_plain(stop_when, f"stop_when of {name}", takes=("items",))
     choice = _as_choice(tool_choice)
     by_name = tools if callable(tools) else toolbox(tools, name)
     if not callable(by_name):
@@ -235,6 +236,10 @@ def check_model(model: object, name: str) -> None:
 
 def toolbox(tools: Iterable[object], owner: str) -> dict[str, AnyTool]:
     """Give the tools by the names that they have on the wire."""
+    if not isinstance(tools, Iterable):
+        raise ConfigError(
+            f"The tools of {owner} are {tools!r}.", code="NOT_A_TOOL", hint="Give a list of tools."
+        )
     by_name: dict[str, AnyTool] = {}
     for position, given in enumerate(tools):
         made = tool(given) if isinstance(given, Step) else given

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, Unpack, overload
+from enum import Enum
+from typing import Any, ClassVar, Generic, Literal, Unpack, get_args, get_origin, overload
 
 from typing_extensions import TypeVar
 
+from noetic._steps import functions
 from noetic._steps.base import (
     AnyStep,
     Ctx,
@@ -104,7 +106,8 @@ class Switch(Generic[Ctx_contra, K]):
         Args:
             cases: Steps by choice, by level, or by `True` and `False`.
             uncertain: Taken on a refusal or below the floor. It may be left to `default`.
-            default: Taken for an outcome with no case.
+            default: Taken for an outcome with no case. A route on a function needs it, unless
+                that is annotated to return a `Literal`, an enum or a `bool`.
         """
         name = self._fields["id"]
         steps = {self._key(key): as_step(case, f"case {key!r}") for key, case in cases.items()}
@@ -143,11 +146,16 @@ class Switch(Generic[Ctx_contra, K]):
 
     def _check_complete(self, steps: Mapping[object, AnyStep]) -> None:
         if isinstance(self._on, str):
-            outcomes = self._decide.questions[self._on].outcomes
-            missing = ", ".join(repr(str(key)) for key in outcomes if key not in steps)
+            keys: Sequence[object] = self._decide.questions[self._on].outcomes
         else:
-            missing = "the other keys that its function may give"
-        if missing:
+            keys = _values_of(functions.output_type(self._on))
+        if not keys:
+            raise ConfigError(
+                f"{self._fields['id']} cannot tell which keys its function may give.",
+                code="INCOMPLETE_ROUTE_CASES",
+                hint="Give default=<step>, or annotate it to return a Literal, an enum or a bool.",
+            )
+        if missing := ", ".join(repr(str(key)) for key in keys if key not in steps):
             raise ConfigError(
                 f"{self._fields['id']} has no case for {missing}.",
                 code="INCOMPLETE_ROUTE_CASES",
@@ -200,6 +208,7 @@ def route_switch(
         **options: See `StepOptions`.
     """
     decision = as_decide(decide_step, "route_switch")
+    functions.check_plain(on, "on of route_switch", takes=("answers",))
     key = on if callable(on) else _question_name(decision, on)
     if min_confidence is not None:
         bounds.probability(min_confidence, "min_confidence")
@@ -209,6 +218,15 @@ def route_switch(
         for name in ([key] if isinstance(key, str) else decision.questions)
     }
     return Switch(decision, key, floors, named(options, "route_switch"))
+
+
+def _values_of(declared: object) -> Sequence[object]:
+    """Give every value of a `Literal`, an enum or `bool`, and none of any other type."""
+    if get_origin(declared) is Literal:
+        return get_args(declared)
+    if isinstance(declared, type) and issubclass(declared, Enum):
+        return list(declared)
+    return (True, False) if declared is bool else ()
 
 
 def _question_name(decision: Decide, on: object) -> str:

@@ -134,8 +134,8 @@ def tool(fn: Any = None, **options: Unpack[ToolOptions]) -> object:
         fn: The function, async or plain, or the step.
         **options: `name` and `description` replace the function's. `parameters` replaces the JSON
             Schema, and the function then checks its own keyword arguments. `needs_approval`
-            (a flag, or a test of the arguments) asks before each call. `timeout`, `retry` and
-            `at_most_once` are as in `run_code`.
+            (a flag, or a test of a dict of the arguments as JSON) asks before each call.
+            `timeout`, `retry` and `at_most_once` are as in `run_code`.
     """
     return partial(_build, **options) if fn is None else _build(fn, **options)
 
@@ -165,6 +165,7 @@ def _build(
     name = default_name if name is None else name
     if not name.strip():
         raise ConfigError("A tool has a blank name.", code="EMPTY_TOOL_NAME")
+    functions.check_plain(needs_approval, f"needs_approval of {name}", takes=("arguments",))
     check_attempts(name, retry, at_most_once, recorded=not is_step)
     return Tool(
         name=name,
