@@ -64,7 +64,7 @@ def _example(step: Decide, position: int, pair: object) -> Example:
             hint = f"The questions are {', '.join(step.questions)}."
             raise _invalid(f"{where} has a label for {key!r}, which is not asked.", hint)
         if not _is_blank(label):
-            labels[name] = _outcome(step.questions[name], label, f"{where} labels {name!r}")
+            labels[name] = outcome_index(step.questions[name], label, f"{where} labels {name!r}")
     try:
         text = "" if value is None else render(value)
     except ValueError as error:
@@ -78,7 +78,7 @@ def _is_blank(label: object) -> bool:
     return label is None or (isinstance(label, float) and math.isnan(label))
 
 
-def _outcome(question: AnyQuestion, label: Any, where: str) -> int:
+def outcome_index(question: AnyQuestion, label: Any, where: str) -> int:
     label = getattr(label, "value", label)
     text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
     names = question.labels
@@ -96,6 +96,9 @@ def _outcome(question: AnyQuestion, label: Any, where: str) -> int:
         return int(text)
     listed = ", ".join(map(repr, names[:20])) + (" and more" if names[20:] else "")
     raise _invalid(f"{where} as {reprlib.repr(label)}.", f"Its outcomes are {listed}.")
+
+
+_outcome = outcome_index
 
 
 def _invalid(
