@@ -1,9 +1,8 @@
-"""Effects that are replayed from their records, or else done and recorded."""
+"""The effects of a run whose records are in a journal."""
 
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,37 +17,25 @@ from noetic._runtime.fingerprints import fingerprint, what_changed
 from noetic._runtime.frame import Frame
 from noetic._runtime.outcomes import Attempt
 from noetic._runtime.pauses import after_interruption
-from noetic._values import events
-from noetic._values.codec import decode, type_name
+from noetic._runtime.recorder import Recorder, is_recorded
 from noetic._values.errors import JournalError
 from noetic._values.pauses import PauseRequest
-from noetic._values.usage import NO_USAGE
 
 T = TypeVar("T")
 
-KEYED = "/@key:"
 
-
-class RecordingEffects(DirectEffects):
-    records = True
-
+class RecordingEffects(Recorder, DirectEffects):
     def __init__(self, book: OpenBook) -> None:
         super().__init__()
         self._book = book
         self._stored = book.records()
         self._count = max((record.n for record in self._stored.values()), default=0)
         self._asked = {r.path: r for r in book.get(REQUESTS, list[PauseRequest]) or ()}
-        # For paths under a replay key, which a run may come to many times.
-        self._turns: dict[str, anyio.Lock] = {}
-        self._failures = Counter[str]()
-        self._paid: set[str] = set()
 
     def perform(self, effect: Effect[T], frame: Frame, /) -> Awaitable[T]:
-        if not frame.durable:
-            return super().perform(effect, frame)
-        if frame.path.startswith(KEYED):
-            return self._perform_keyed(effect, frame)
-        return self._perform(effect, frame, frame.path, frame.path)
+        if frame.durable:
+            return Recorder.perform(self, effect, frame)
+        return DirectEffects.perform(self, effect, frame)
 
     async def load_summary(self, frame: Frame, /) -> Summary | None:
         with _halting():
@@ -64,26 +51,15 @@ class RecordingEffects(DirectEffects):
                 writes[REQUESTS] = dump(list(self._asked.values()), declared=list[PauseRequest])
             await self._book.write(writes)
 
-    async def _perform_keyed(self, effect: Effect[T], frame: Frame) -> T:
-        """Those with one key share its success. Each failure is its own, so a retry can succeed."""
-        path = frame.path
-        async with self._turns.setdefault(path, anyio.Lock(fast_acquire=True)):
-            failure_key = f"{path}!{self._failures[path]}"
-            try:
-                result = await self._perform(effect, frame, path, failure_key)
-            except Exception:
-                self._failures[path] += 1
-                raise
-            self._paid.add(path)
-            return result
-
-    async def _perform(self, effect: Effect[T], frame: Frame, key: str, failure_key: str) -> T:
-        given = fingerprint(effect)
-        starts = 0
+    async def _perform(self, effect: Effect[T], frame: Frame, failure_key: str | None) -> T:
+        key, given, starts = frame.path, fingerprint(effect), 0
+        failure_key = failure_key or key
         if (record := self._record(failure_key) or self._record(key)) is not None:
-            self._check(record, effect, given, key)
+            if record.kind != effect.kind:
+                raise self._changed(f"it was {record.kind!r} work, and is now {effect.kind!r}", key)
+            self._check(record, effect.identity, given, effect.kind, key)
             if not record.starts:
-                return self._replay(record, effect, frame)
+                return self._replay(record.outcome, effect, frame)
             starts = record.starts
         elif (asked := self._asked.get(key)) is not None and asked.id in frame.scope.run.answers:
             shown = fingerprint(replace(effect, request=asked))
@@ -97,8 +73,7 @@ class RecordingEffects(DirectEffects):
             await anyio.lowlevel.checkpoint_if_cancelled()
             await self._write(key, self._new(effect, given, began, starts=starts))
         attempt = await Attempt.of(to_do, frame)
-        # An abort is no part of a record, so replaying the step that called it would skip it.
-        if attempt.is_kept(effect) and frame.scope.abort.reason is None:
+        if is_recorded(attempt, effect, frame):
             outcome = attempt.outcome(effect, key)
             record = self._new(
                 effect,
@@ -130,29 +105,6 @@ class RecordingEffects(DirectEffects):
             identity=effect.identity,
             **rest,
         )
-
-    def _check(self, record: Record, effect: Effect[Any], given: str, path: str) -> None:
-        if record.kind != effect.kind:
-            raise self._changed(f"it was {record.kind!r} work, and is now {effect.kind!r}", path)
-        if record.identity != effect.identity:
-            raise self._changed(f"it used {record.identity!r}, and now {effect.identity!r}", path)
-        # A replay key stands for the input too, except that nobody answers for another question.
-        if record.fingerprint != given and (record.kind == "pause" or not path.startswith(KEYED)):
-            part = what_changed(record.kind, record.fingerprint, given)
-            raise self._changed(f"its {part} changed", path)
-
-    def _replay(self, record: Record, effect: Effect[T], frame: Frame) -> T:
-        outcome = record.outcome
-        if outcome.changes is not None and frame.path in self._paid:
-            outcome = replace(outcome, changes=replace(outcome.changes, usage=NO_USAGE))
-        if outcome.failure is None:
-            try:
-                decode(outcome.json, effect.result_type)
-            except ValueError:
-                problem = f"its stored output is not a {type_name(effect.result_type)}"
-                raise self._changed(problem, frame.path) from None
-        frame.tell(events.Replayed, effect.kind)
-        return outcome.replay(effect, frame)
 
     def _changed(self, problem: str, path: str) -> Halt:
         return Halt(changed(self._book.run_id, problem, path))

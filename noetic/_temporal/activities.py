@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
@@ -20,10 +20,11 @@ from noetic._harness.home import Home
 from noetic._harness.launch import Launch
 from noetic._runtime.changes import NO_CHANGES
 from noetic._runtime.channels import Channels, Envelope
-from noetic._runtime.effects import DirectEffects, Effect, Halt, Summary, Suspended, Tasks
+from noetic._runtime.effects import DirectEffects, Effect, Halt, Summary, Suspended
 from noetic._runtime.emitter import Emitter
 from noetic._runtime.frame import Frame
 from noetic._runtime.outcomes import Attempt, Failure
+from noetic._runtime.recorder import KEYED
 from noetic._steps.base import Step
 from noetic._temporal import messages
 from noetic._temporal.dispatch import RELAY
@@ -31,7 +32,7 @@ from noetic._temporal.host import Host
 from noetic._temporal.jobs import effect_of, frame_of
 from noetic._temporal.messages import Job, Letter, Note, Record, Report
 from noetic._temporal.parcels import Courier, checked
-from noetic._temporal.recorder import KEYED, Recorder, reported
+from noetic._temporal.recorder import TemporalRecorder, reported
 from noetic._values.channels import Channel
 from noetic._values.codec import decode, encode
 from noetic._values.errors import ConfigError, NoeticError, describe
@@ -138,7 +139,7 @@ class _CutOff(BaseException):
     """The workflow cannot be reached, or has given this activity up. No step may absorb it."""
 
 
-class _InnerEffects(Recorder):
+class _InnerEffects(TemporalRecorder, DirectEffects):
     """Does the effects of code in an activity, and has the workflow keep their records."""
 
     def __init__(self, job: Job, courier: Courier) -> None:
@@ -146,16 +147,6 @@ class _InnerEffects(Recorder):
         self._job = job
         self._courier = courier
         self._name = activity.info().activity_id
-        self._direct = DirectEffects()
-
-    def time(self) -> float:
-        return self._direct.time()
-
-    def random(self) -> float:
-        return self._direct.random()
-
-    def tasks(self) -> AbstractAsyncContextManager[Tasks]:
-        return self._direct.tasks()
 
     async def load_summary(self, frame: Frame, /) -> NoReturn:
         raise ConfigError(

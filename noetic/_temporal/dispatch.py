@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -19,7 +18,9 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from noetic._runtime.effects import Effect, Halt, Summary, Suspended, WorkKind, local_effect
 from noetic._runtime.fingerprints import digest
 from noetic._runtime.frame import Frame
+from noetic._runtime.limits import within
 from noetic._runtime.outcomes import Attempt
+from noetic._runtime.recorder import KEYED
 from noetic._runtime.steps.decide import _earlier
 from noetic._runtime.waiting import Line
 from noetic._steps.code import RunCode
@@ -30,11 +31,11 @@ from noetic._temporal.jobs import job_of
 from noetic._temporal.limits import TemporalLimits
 from noetic._temporal.messages import Letter, Note, Progress, Record, Report
 from noetic._temporal.parcels import Mailroom, checked
-from noetic._temporal.recorder import KEYED, Recorder, reported
+from noetic._temporal.recorder import TemporalRecorder, reported
 from noetic._temporal.tasks import OrderedTasks, result_of
 from noetic._values import bounds
 from noetic._values.codec import decode, encode
-from noetic._values.errors import BudgetExceeded, ConfigError, InvalidAnswer, StepError, StepTimeout
+from noetic._values.errors import ConfigError, InvalidAnswer, StepError
 from noetic._values.pauses import PauseRequest
 from noetic._values.usage import Budget
 
@@ -61,7 +62,7 @@ class _Running:
     relays: dict[str, anyio.CancelScope] = field(default_factory=dict)
 
 
-class WorkflowEffects(Recorder):
+class WorkflowEffects(TemporalRecorder):
     def __init__(
         self, host: Host, limits: TemporalLimits, progress: Progress, mailroom: Mailroom
     ) -> None:
@@ -160,19 +161,11 @@ class WorkflowEffects(Recorder):
         """Work starts its own timer again after a hand-over, so add one for the time left."""
         began, now = self._progress.began, self.time()
         spent = now - began.setdefault(path, now)
-        allowed = bounds.optional_seconds(budget.time, "time") if budget else None
-        limit = min(filter(None, (timeout, allowed)), default=math.inf)
         try:
-            with anyio.move_on_after(max(0, limit - spent) if spent else None):
-                return await work()
-            actual = self.time() - began[path]
+            return await (within(work, timeout, budget, None, spent=spent) if spent else work())
         finally:
             if not self.is_handed_over:
                 del began[path]
-        if limit == timeout:
-            raise StepTimeout(f"Timed out after {limit:g} s.") from TimeoutError()
-        told = f"The budget for time, {limit:g} s, ran out."
-        raise BudgetExceeded(told, field="time", limit=limit, actual=actual)
 
     async def ask_handler(self, request: PauseRequest) -> object:
         """Stand in for the harness's `on_pause`, which an activity calls."""

@@ -24,13 +24,14 @@ from noetic._runtime.fingerprints import digest
 from noetic._runtime.frame import Frame
 from noetic._runtime.outcomes import Failure
 from noetic._runtime.pauses import validate_answer
+from noetic._runtime.recorder import KEYED
 from noetic._temporal import messages
 from noetic._temporal.dispatch import FOR_EVER, WorkflowEffects, echo
 from noetic._temporal.host import Host
 from noetic._temporal.limits import TemporalLimits
 from noetic._temporal.messages import Answer, Ending, Letter, Note, Progress, Start, surroundings_of
 from noetic._temporal.parcels import Mailroom, checked, contents, whole
-from noetic._temporal.recorder import KEYED, StepsChanged
+from noetic._temporal.recorder import StepsChanged
 from noetic._values import bounds
 from noetic._values.channels import Channel
 from noetic._values.codec import adapter, encode
