@@ -18,11 +18,12 @@ from anyio.lowlevel import RunVar
 from noetic._journal import owners
 from noetic._journal.base import BaseJournal
 from noetic._journal.book import damaged, lost_claim
-from noetic._journal.sqlite_file import connect, explained, is_busy, transaction
+from noetic._journal.sqlite_file import FORMAT, connect
 from noetic._values import bounds
 from noetic._values.bounds import Duration
-from noetic._values.errors import ConfigError, JournalError
+from noetic._values.errors import JournalError
 from noetic._values.journal import Claim
+from noetic._values.sqlite_files import SQLiteFile, is_busy, transaction
 
 T = TypeVar("T")
 
@@ -63,16 +64,10 @@ class SQLiteJournal(BaseJournal):
         lock_timeout: Duration = 10,
     ) -> None:
         bounds.one_of(survives, "survives", "power_cut", "crash")
-        if os.fspath(path).strip() in ("", ":memory:"):
-            raise ConfigError(
-                f"The journal's path is {path!r}.",
-                code="INVALID_OPTION",
-                hint="Give a file's path, or use MemoryJournal().",
-            )
-        self.path: Path = Path(path).expanduser().resolve()
+        self._file = SQLiteFile(FORMAT, path, lock_timeout)
+        self.path: Path = self._file.path
         self._synced = survives == "power_cut"
         self._lease = bounds.seconds(lease, "lease")
-        self._lock_timeout = bounds.seconds(lock_timeout, "lock_timeout", allow_zero=True)
         self._lock = threading.Lock()  # It guards all that follows.
         self._database: sqlite3.Connection | None = None
         self._owner: owners.Owner | None = None
@@ -125,16 +120,16 @@ class SQLiteJournal(BaseJournal):
 
     def _use(self, work: Callable[[sqlite3.Connection], T], *, create: bool = False) -> T | None:
         """Do it, waiting for other programs. Gives `None` if there is no journal yet."""
-        deadline, pause = time.monotonic() + self._lock_timeout, 0.0005
+        deadline, pause = time.monotonic() + self._file.lock_timeout, 0.0005
         while True:
             with self._lock:
                 try:
                     if self._database is None:
-                        self._database = connect(self.path, synced=self._synced, create=create)
+                        self._database = connect(self._file, synced=self._synced, create=create)
                     return None if self._database is None else work(self._database)
                 except (sqlite3.Error, OSError, UnicodeError) as error:
                     if not is_busy(error) or time.monotonic() >= deadline:
-                        raise explained(error, self.path) from error
+                        raise self._file.explained(error) from error
                 finally:
                     self._close_if_idle()
             time.sleep(pause)
@@ -151,7 +146,7 @@ class SQLiteJournal(BaseJournal):
         except (sqlite3.Error, UnicodeError) as error:
             if is_busy(error):
                 return False
-            raise explained(error, self.path) from error
+            raise self._file.explained(error) from error
         finally:
             self._lock.release()
 

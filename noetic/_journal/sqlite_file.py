@@ -1,41 +1,35 @@
-"""Opening a journal's SQLite file, and saying what is wrong when that fails."""
+"""The journal's SQLite file: its tables, and how it is kept open."""
 
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 from noetic._values.errors import JournalError
+from noetic._values.sqlite_files import FileFormat, SQLiteFile
 
-APPLICATION_ID = 0x6E6F6574  # "noet"
-SCHEMA_VERSION = 1
-_SMALLEST_DATABASE = 512
-
-_SCHEMA = (
-    "CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, claim TEXT)",
-    "CREATE TABLE entries (run INTEGER NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL,"
-    " crc INTEGER NOT NULL, UNIQUE (run, key))",
-    "CREATE INDEX findable ON entries (key) WHERE key >= 'a'",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {SCHEMA_VERSION}",
+FORMAT = FileFormat(
+    noun="journal",
+    application_id=b"noet",
+    version=1,
+    schema=(
+        "CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, claim TEXT)",
+        "CREATE TABLE entries (run INTEGER NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL,"
+        " crc INTEGER NOT NULL, UNIQUE (run, key))",
+        "CREATE INDEX findable ON entries (key) WHERE key >= 'a'",
+    ),
+    error=lambda problem, hint: JournalError(f"{problem} {hint}"),
 )
 
 
-def connect(path: Path, *, synced: bool, create: bool) -> sqlite3.Connection | None:
-    """Give `None` for a journal that is not there yet. A file of another kind is never written."""
-    size = path.stat().st_size if path.exists() else 0
-    if not size and not create:
+def connect(file: SQLiteFile, *, synced: bool, create: bool) -> sqlite3.Connection | None:
+    """Give `None` for a journal that is not there yet."""
+    if not create and not file.size():
         return None
-    if 0 < size < _SMALLEST_DATABASE:  # SQLite would take a file of one byte for an empty one.
-        raise _not_a_journal(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    database = file.connect(timeout=0)
     # So that a damaged text fails its checksum, and is not quoted in an error.
     database.text_factory = lambda data: data.decode(errors="replace")
     try:
-        is_set_up = _is_set_up(database, path)
+        is_set_up = file.is_set_up(database)
         if not is_set_up and not create:
             database.close()
             return None
@@ -48,61 +42,8 @@ def connect(path: Path, *, synced: bool, create: bool) -> sqlite3.Connection | N
         )
         if not is_set_up:
             database.execute("PRAGMA journal_mode = WAL")
-            with transaction(database):
-                for statement in () if _is_set_up(database, path) else _SCHEMA:
-                    database.execute(statement)
+            file.set_up(database)
     except BaseException:
         database.close()
         raise
     return database
-
-
-@contextmanager
-def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    database.execute("BEGIN IMMEDIATE")
-    with database:
-        yield
-
-
-def is_busy(error: Exception) -> bool:
-    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
-
-
-def explained(error: Exception, path: Path) -> JournalError:
-    if _code(error) == sqlite3.SQLITE_NOTADB:
-        return _not_a_journal(path)
-    if is_busy(error):
-        problem = "is locked by another program. Close that, or raise lock_timeout"
-    elif _code(error) == sqlite3.SQLITE_CORRUPT:
-        problem = "is corrupt. Restore it from a backup"
-    elif _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-        problem = f"cannot be written ({error}). If the disk is full, free some room and resume"
-    else:
-        problem = f"cannot be used ({error}). Check the path and its permissions"
-    return JournalError(f"The journal {path} {problem}.")
-
-
-def _is_set_up(database: sqlite3.Connection, path: Path) -> bool:
-    application, version, tables = database.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if (application, version, tables) == (0, 0, 0):
-        return False
-    if application != APPLICATION_ID:
-        raise _not_a_journal(path)
-    if version > SCHEMA_VERSION:
-        raise JournalError(
-            f"The journal {path} is in format {version}, and this release reads up to "
-            f"{SCHEMA_VERSION}. Upgrade noetic."
-        )
-    return True
-
-
-def _code(error: Exception) -> int:
-    code: int = getattr(error, "sqlite_errorcode", 0)
-    return code & 0xFF
-
-
-def _not_a_journal(path: Path) -> JournalError:
-    return JournalError(f"The file {path} is not a journal, and was left alone. Use another path.")

@@ -3,26 +3,26 @@
 import os
 import sqlite3
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
-from noetic._values import bounds
 from noetic._values.bounds import Duration
 from noetic._values.errors import StoreError
+from noetic._values.sqlite_files import FileFormat, SQLiteFile
 
 T = TypeVar("T")
 
-_APPLICATION_ID = int.from_bytes(b"noeS")
-_VERSION = 1
-_SCHEMA = (
-    "CREATE TABLE texts (key TEXT PRIMARY KEY, text TEXT NOT NULL)",
-    "CREATE TABLE entries (id INTEGER PRIMARY KEY, key TEXT NOT NULL, text TEXT NOT NULL)",
-    "CREATE INDEX entries_by_key ON entries (key, id)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_VERSION}",
+_FORMAT = FileFormat(
+    noun="store",
+    application_id=b"noeS",
+    version=1,
+    schema=(
+        "CREATE TABLE texts (key TEXT PRIMARY KEY, text TEXT NOT NULL)",
+        "CREATE TABLE entries (id INTEGER PRIMARY KEY, key TEXT NOT NULL, text TEXT NOT NULL)",
+        "CREATE INDEX entries_by_key ON entries (key, id)",
+    ),
+    error=lambda problem, hint: StoreError(f"{problem} {hint}"),
 )
 
 
@@ -32,13 +32,12 @@ class SQLiteStore:
     Each write is on disk when it returns. Nothing stays open, so there is nothing to close.
 
     Args:
-        path: The file. It is made on first use, in a folder that must exist.
-        timeout: How long to wait for another writer.
+        path: The file. It is made on first use.
+        lock_timeout: How long to wait while another program has the file locked.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, timeout: Duration = 10) -> None:
-        self._path = Path(path).absolute()
-        self._timeout = bounds.seconds(timeout, "The store's timeout")
+    def __init__(self, path: str | os.PathLike[str], *, lock_timeout: Duration = 10) -> None:
+        self._file = SQLiteFile(_FORMAT, path, lock_timeout)
 
     async def load(self, key: str, /) -> str | None:
         """Give the key's text, if it has one."""
@@ -72,39 +71,10 @@ class SQLiteStore:
         await self._transact(lambda db: db.executemany(query, rows).rowcount, writes=True)
 
     def __repr__(self) -> str:
-        return f"SQLiteStore({str(self._path)!r})"
+        return f"SQLiteStore({str(self._file.path)!r})"
 
     async def _transact(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T:
-        def transact() -> T:
-            with closing(sqlite3.connect(self._path, self._timeout, isolation_level=None)) as db:
-                is_new = not db.execute("PRAGMA user_version").fetchone()[0]
-                db.execute("BEGIN IMMEDIATE" if writes or is_new else "BEGIN")
-                self._prepare(db)
-                result = work(db)
-                db.execute("COMMIT")
-                return result
-
-        try:
-            return await anyio.to_thread.run_sync(transact)
-        except sqlite3.Error as error:
-            raise StoreError(
-                f"The store {self._path} cannot be used: {error}. Check the path, its "
-                "permissions, the free space, and that no other program holds it."
-            ) from error
-
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        (application,) = db.execute("PRAGMA application_id").fetchone()
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if not application and not db.execute("SELECT 1 FROM sqlite_master").fetchall():
-            for statement in _SCHEMA:
-                db.execute(statement)
-        elif application != _APPLICATION_ID:
-            raise StoreError(f"{self._path} is not a noetic store. Give the store its own file.")
-        elif version > _VERSION:
-            raise StoreError(
-                f"The store {self._path} has format {version}, and this release reads up to "
-                f"{_VERSION}. Upgrade noetic."
-            )
+        return await anyio.to_thread.run_sync(lambda: self._file.transact(work, writes=writes))
 
 
 def _text(db: sqlite3.Connection, key: str) -> str | None:

@@ -34,12 +34,12 @@ def assert_refused_untouched(path, complaint):
 @pytest.mark.parametrize("content", [b"\n", b"notes", b"notes\n" * 1000])
 def test_a_file_of_another_kind(path, content):
     path.write_bytes(content)
-    assert_refused_untouched(path, "runs.db is not a journal")
+    assert_refused_untouched(path, "runs.db is not a noetic journal")
 
 
 def test_another_programs_database(path):
     execute(path, "CREATE TABLE runs (distance)")
-    assert_refused_untouched(path, "runs.db is not a journal")
+    assert_refused_untouched(path, "runs.db is not a noetic journal")
 
 
 def test_a_newer_file(path):

@@ -165,7 +165,7 @@ SAMPLE = Path(__file__).with_name("store-v1.sqlite")
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda path: path.write_text("plain text " * 50), "not a database"),
+        (lambda path: path.write_text("plain text " * 50), "not a noetic store"),
         (lambda path: sql(path, "CREATE TABLE mine (x)"), "not a noetic store"),
         (lambda path: sql(shutil.copy(SAMPLE, path), "PRAGMA user_version = 2"), "format 2"),
     ],
@@ -178,13 +178,11 @@ async def test_a_file_that_is_not_ours_to_use_is_left_alone(tmp_path, spoil, com
     assert path.read_bytes() == before
 
 
-async def test_a_missing_folder_and_a_locked_file(tmp_path):
-    with pytest.raises(StoreError, match="nowhere"):
-        await SQLiteStore(tmp_path / "nowhere" / "store.db").load("k")
+async def test_a_locked_file(tmp_path):
     with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
         db.execute("BEGIN EXCLUSIVE")
         with pytest.raises(StoreError, match="locked"):
-            await SQLiteStore(tmp_path / "store.db", timeout=0.01).append("k", ["x"])
+            await SQLiteStore(tmp_path / "store.db", lock_timeout=0.01).append("k", ["x"])
 
 
 @dataclass

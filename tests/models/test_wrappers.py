@@ -211,7 +211,10 @@ async def test_a_failed_write_keeps_the_reply(tmp_path, caplog):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [("PRAGMA user_version = 2;", "newer"), ("PRAGMA application_id = 0;", "other database")],
+    [
+        ("PRAGMA user_version = 2;", "format 2.*Upgrade"),
+        ("PRAGMA application_id = 0;", "not a noetic cache"),
+    ],
 )
 async def test_a_file_that_is_not_ours_is_left_alone(tmp_path, change, words):
     model = stored_sample(path := tmp_path / "c.db", change)

@@ -7,18 +7,25 @@ import os
 import sqlite3
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol, TypeVar, runtime_checkable
 
 import anyio
 
 from noetic._values import bounds
 from noetic._values.errors import ConfigError
+from noetic._values.sqlite_files import FileFormat, SQLiteFile
 
-_APPLICATION_ID = int.from_bytes(b"noeC")
-_VERSION = 1
+T = TypeVar("T")
+
+_FORMAT = FileFormat(
+    noun="cache",
+    application_id=b"noeC",
+    version=1,
+    schema=("CREATE TABLE replies (key TEXT PRIMARY KEY, entry TEXT NOT NULL)",),
+    error=lambda problem, hint: ConfigError(problem, code="INVALID_CACHE", hint=hint),
+)
 
 
 @runtime_checkable
@@ -65,66 +72,37 @@ class SQLiteCache:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, max_entries: int = 100_000) -> None:
-        self._path = Path(path).absolute()
+        self._file = SQLiteFile(_FORMAT, path)
         self._most = bounds.count(max_entries, "max_entries")
         self._lock = threading.Lock()
 
     async def load(self, key: str, /) -> str | None:
         """Give the entry, or `None`."""
-        return await anyio.to_thread.run_sync(self._load, key)
+        query = "SELECT entry FROM replies WHERE key = ?"
+        row = await self._transact(lambda db: db.execute(query, (key,)).fetchone(), writes=False)
+        return None if row is None else str(row[0])
 
     async def store(self, key: str, entry: str, /) -> None:
         """Keep the entry."""
+
+        def work(db: sqlite3.Connection) -> None:
+            added = db.execute("REPLACE INTO replies VALUES (?, ?)", (key, entry))
+            oldest_kept = (added.lastrowid or 0) - self._most + 1
+            db.execute("DELETE FROM replies WHERE rowid < ?", (oldest_kept,))
+
         try:
-            await anyio.to_thread.run_sync(self._store, key, entry)
+            await self._transact(work, writes=True)
         except ConfigError as error:
             logging.getLogger("noetic").warning("A reply was not cached. %s", error)
 
-    def _load(self, key: str) -> str | None:
-        with self._opened() as database:
-            row = database.execute("SELECT entry FROM replies WHERE key = ?", (key,)).fetchone()
-        return None if row is None else str(row[0])
-
-    def _store(self, key: str, entry: str) -> None:
-        with self._opened() as database:
-            added = database.execute("REPLACE INTO replies VALUES (?, ?)", (key, entry))
-            oldest_kept = (added.lastrowid or 0) - self._most + 1
-            database.execute("DELETE FROM replies WHERE rowid < ?", (oldest_kept,))
-
-    @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
-        try:
+    async def _transact(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T:
+        def transact() -> T:
+            path = self._file.path
             with self._lock:
-                if not self._path.exists():
-                    self._path.parent.mkdir(parents=True, exist_ok=True)
-                    self._path.touch(0o600)
-                with closing(sqlite3.connect(self._path, timeout=30)) as database, database:
-                    self._prepare(database)
-                    yield database
-        except (sqlite3.Error, OSError) as error:
-            raise self._unusable(str(error)) from error
+                with suppress(OSError):  # Opening it then says what is wrong.
+                    if not path.exists():
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        path.touch(0o600)
+                return self._file.transact(work, writes=writes)
 
-    def _prepare(self, database: sqlite3.Connection) -> None:
-        marks = (
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
-            "FROM pragma_application_id, pragma_user_version"
-        )
-        application, version, tables = database.execute(marks).fetchone()
-        if not application and not tables:
-            database.executescript(
-                f"BEGIN IMMEDIATE; PRAGMA application_id = {_APPLICATION_ID}; "
-                f"PRAGMA user_version = {_VERSION}; "
-                "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, entry TEXT NOT NULL); "
-                "COMMIT"
-            )
-        elif application != _APPLICATION_ID:
-            raise self._unusable("it is some other database")
-        elif version > _VERSION:
-            raise self._unusable(f"a newer noetic wrote it, in version {version} of the format")
-
-    def _unusable(self, reason: str) -> ConfigError:
-        return ConfigError(
-            f"The cache {self._path} cannot be used: {reason}.",
-            code="INVALID_CACHE",
-            hint="Give SQLiteCache another path.",
-        )
+        return await anyio.to_thread.run_sync(transact)
