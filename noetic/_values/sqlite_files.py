@@ -69,7 +69,9 @@ class SQLiteFile:
         if 0 < self.size() < _SMALLEST_DATABASE:
             raise self._of_another_kind()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        return sqlite3.connect(self.path, timeout, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(
+            self.path, timeout=timeout, isolation_level=None, check_same_thread=False
+        )
 
     def is_set_up(self, database: sqlite3.Connection) -> bool:
         application, version, tables = database.execute(_MARKS).fetchone()

@@ -302,7 +302,7 @@ def with_every_kind(test):
 @with_every_kind
 @given(trees)
 def test_a_crash_at_any_write_resumes_to_the_uninterrupted_result(backend, tree):
-    options = {"loop_factory": VirtualLoop}
-    if backend == "trio":
-        options = {"clock": trio.testing.MockClock(autojump_threshold=0)}
-    anyio.run(crash_everywhere, tree, backend=backend, backend_options=options)
+    if backend == "trio":  # Before 4.14, anyio.run drops trio's options.
+        trio.run(crash_everywhere, tree, clock=trio.testing.MockClock(autojump_threshold=0))
+    else:
+        anyio.run(crash_everywhere, tree, backend_options={"loop_factory": VirtualLoop})
