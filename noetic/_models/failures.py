@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -96,7 +97,7 @@ def failure(
 
 def _status_in(error: object) -> int:
     code, kind = (error.get("code"), error.get("type")) if isinstance(error, dict) else ("", "")
-    if str(code).isdecimal() and 400 <= int(str(code)) < 600:
+    if re.fullmatch("[45][0-9][0-9]", str(code)):
         return int(str(code))
     return _STATUS_OF.get(str(code)) or _STATUS_OF.get(str(kind), 500)
 
