@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from noetic._evaluation.calibration import Calibration, QuestionCalibration, digest
+from noetic._evaluation.calibration import CHAT_METHODS, Calibration, QuestionCalibration, digest
 from noetic._evaluation.examples import Example, Examples, plain, read_examples, taught_texts
 from noetic._evaluation.floors import ROUTE_NOTHING, Scores, choose_floor, fewest_to_pass
 from noetic._evaluation.temperature import fitted_temperature, rescaled
@@ -83,7 +83,15 @@ async def calibrate(
         max_error=max_error,
         confidence=confidence,
         questions=found,
+        method=_method(trials),
     )
+
+
+def _method(trials: Sequence[Trial]) -> str | None:
+    """A cascade has none: a later stage that no example reached may have a method of its own."""
+    answers = (answer for trial in trials if not trial.stages for answer in trial.answers.values())
+    sources = {answer.source for answer in answers if not isinstance(answer, Refusal)}
+    return next((method for method in CHAT_METHODS if sources == {method}), None)
 
 
 def _usable(

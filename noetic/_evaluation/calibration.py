@@ -20,6 +20,8 @@ from noetic._values.questions import AnyQuestion
 
 _FORMAT = "noetic.calibration"
 _VERSION = 1
+# A chat model keeps its name whichever it is asked by, and their numbers are on different scales.
+CHAT_METHODS = ("logprobs", "structured")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,6 +61,7 @@ class Calibration:
         max_error: The most error among routed inputs.
         confidence: How sure that promise is, for each question.
         questions: The findings for each question that had labels.
+        method: How a chat model was asked: `"logprobs"` or `"structured"`. Otherwise `None`.
     """
 
     model: str
@@ -68,6 +71,7 @@ class Calibration:
     max_error: float
     confidence: float
     questions: Mapping[str, QuestionCalibration]
+    method: str | None = None
 
     @property
     def min_confidence(self) -> Mapping[str, float]:
@@ -94,9 +98,15 @@ class Calibration:
             raise _stale("other instructions")
 
     def rescale(self, name: str, distribution: Distribution, /) -> Distribution:
-        """Give the calibrated probabilities for that question."""
+        """Give the calibrated probabilities for that question.
+
+        Raises:
+            ConfigError: A chat model was asked by another method than it was calibrated with.
+        """
         if name not in self.questions:
             return distribution
+        if distribution.source in CHAT_METHODS and self.method not in (None, distribution.source):
+            raise _stale(f"the method {self.method}, and this answer is by {distribution.source}")
         scaled = rescaled(distribution.probabilities, self.questions[name].temperature)
         return replace(distribution, probabilities=scaled)
 
