@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from noetic._decisions.registry import decision_model
-from noetic._models.prices import price_of
+from noetic._models.prices import price_of, priced, total
 from noetic._runtime.decision_budgets import most_usage
 from noetic._steps.decide import Decider
 from noetic._values import bounds
@@ -120,13 +120,13 @@ class _Cascade:
                 reply = await model.decide(asked, call)
             except ModelError as error:
                 spent = [stage.usage for stage in stages]
-                error.usage = _total([*spent, _priced(model, error.usage or Usage(cost=0.0))])
+                error.usage = total(*spent, priced(model, error.usage or Usage(cost=0.0)))
                 raise
             settled = self._settled(position, asked, reply)
             judgements |= settled
-            usage = _priced(model, reply.usage)
+            usage = priced(model, reply.usage)
             stages.append(Stage(model=model.name, answered=tuple(settled), usage=usage))
-        usage = _total([stage.usage for stage in stages])
+        usage = total(*(stage.usage for stage in stages))
         return DecisionReply(
             judgements=judgements, usage=usage, model=self.name, stages=tuple(stages)
         )
@@ -152,13 +152,3 @@ class _Cascade:
 
     def __repr__(self) -> str:
         return self.name
-
-
-def _priced(model: DecisionModel, usage: Usage) -> Usage:
-    return replace(usage, cost=price_of(model, usage)) if usage.cost is None else usage
-
-
-def _total(usages: Sequence[Usage]) -> Usage:
-    """One unknown price makes the whole unknown."""
-    total = sum(usages, NO_USAGE)
-    return replace(total, cost=None) if any(usage.cost is None for usage in usages) else total

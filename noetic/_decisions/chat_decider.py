@@ -59,6 +59,7 @@ class ChatDecider:
             raise ConfigError(
                 f"ChatDecider got a {type(model).__name__}, which is not a chat model.",
                 code="INVALID_MODEL",
+                hint='Give "provider:model" or a chat model. A decision model needs no wrapping.',
             )
         self.name: str = self._model.name + ("" if method == "auto" else f" ({method})")
         self._params = params

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar, Unpack, overload
 
-from noetic._decisions.registry import embedding_model, price_by_name
+from noetic._decisions.registry import embedding_model
+from noetic._models.prices import price_of
 from noetic._steps.base import AnyStep, Ctx, I, O, Step, StepOptions, Steps, as_step
 from noetic._steps.code import run_code
 from noetic._steps.conditional import Test, conditional, otherwise, when
@@ -210,7 +211,7 @@ class _Likeness:
         return embedding_model(self._given) if isinstance(self._given, str) else self._given
 
     def price(self, usage: Usage) -> float | None:
-        return price_by_name(self._given, usage)
+        return price_of(self._given, usage)
 
     async def embed(self, texts: Sequence[str], call: ModelCall, /) -> Embeddings:
         keys = {label: f"{self.name} {label}" for label in texts[1:]}

@@ -10,7 +10,7 @@ from noetic._layers.marks import mark
 from noetic._steps.context import Context
 from noetic._steps.layer import Layer, LayerOptions
 from noetic._values import bounds
-from noetic._values.answers import Answer, Refusal, ScoreAnswer
+from noetic._values.answers import Answer, Refusal, outcome_of
 from noetic._values.question_sets import Questions
 from noetic._values.state import State
 
@@ -81,5 +81,4 @@ class DecisionHistory(Layer[list[DecisionRecord]]):
 def _shown(answer: Answer | Refusal) -> str:
     if isinstance(answer, Refusal):
         return "refused"
-    outcome = answer.level if isinstance(answer, ScoreAnswer) else answer.value
-    return f"{outcome} ({answer.confidence:.2f})"
+    return f"{outcome_of(answer)} ({answer.confidence:.2f})"

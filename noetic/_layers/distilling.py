@@ -25,7 +25,7 @@ Distiller: TypeAlias = (
 
 _MOST_REMEMBERED_IDS = 200
 _MOST_PENDING = 1000
-_PASSAGE_CHARACTERS = 2000
+_EXCERPT_CHARACTERS = 2000
 _CHILD_SECONDS = 120
 
 
@@ -38,7 +38,7 @@ class Note:
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class Excerpt:
     id: str
     text: str
 
@@ -48,7 +48,7 @@ class Notebook:
     """`notes`, oldest first, with the conversation that is not distilled yet."""
 
     notes: tuple[Note, ...] = ()
-    pending: tuple[Passage, ...] = ()
+    pending: tuple[Excerpt, ...] = ()
     # So that a merge with an older copy does not bring back what has been distilled.
     distilled: tuple[str, ...] = ()
 
@@ -79,7 +79,7 @@ class Distilling(Layer[Notebook]):
         if self._distil is None:
             return
         _, place = await mark(ctx)
-        heard = tuple(Passage(f"{place}.{n}", text) for n, text in enumerate(_texts(items)))
+        heard = tuple(Excerpt(f"{place}.{n}", text) for n, text in enumerate(_texts(items)))
         book = self._merged(self.read(ctx), Notebook(pending=heard))
         self.write(ctx, book)
         try:
@@ -90,19 +90,19 @@ class Distilling(Layer[Notebook]):
     async def _distil_if_full(self, ctx: Context[Any]) -> None:
         assert self._distil is not None
         while batch := self._next_batch(book := self.read(ctx)):
-            notes = await ctx.run(self._distil, [passage.text for passage in batch])
+            notes = await ctx.run(self._distil, [excerpt.text for excerpt in batch])
             if not isinstance(notes, list | tuple) or not all(isinstance(n, str) for n in notes):
                 raise StepError(f"{self.id} needs a list of texts, and got {notes!r:.80}.")
-            done = (*book.distilled, *(passage.id for passage in batch))
+            done = (*book.distilled, *(excerpt.id for excerpt in batch))
             self.write(ctx, replace(book, pending=book.pending[len(batch) :], distilled=done))
             await self.add(ctx, *notes)
 
-    def _next_batch(self, book: Notebook) -> Sequence[Passage]:
+    def _next_batch(self, book: Notebook) -> Sequence[Excerpt]:
         """A backlog goes in pieces, or it could outgrow the model and never be distilled."""
-        sizes = list(accumulate(estimate_tokens(passage.text) for passage in book.pending))
+        sizes = list(accumulate(estimate_tokens(excerpt.text) for excerpt in book.pending))
         if not sizes or sizes[-1] < self._threshold:
             return ()
-        return book.pending[: bisect_right(sizes, self._threshold + _PASSAGE_CHARACTERS // 4)]
+        return book.pending[: bisect_right(sizes, self._threshold + _EXCERPT_CHARACTERS // 4)]
 
     def _merged(self, left: Notebook, right: Notebook) -> Notebook:
         latest: dict[str, Note] = {}
@@ -127,8 +127,8 @@ def as_child(work: AnyStep | Callable[[Any], object], name: str) -> AnyStep:
 def _texts(items: Iterable[Item]) -> Iterable[str]:
     for item in items:
         if isinstance(item, Message) and item.text:
-            size = _PASSAGE_CHARACTERS - len(f"{item.role}: ")
+            size = _EXCERPT_CHARACTERS - len(f"{item.role}: ")
             for start in range(0, len(item.text), size):
                 yield f"{item.role}: {item.text[start : start + size]}"
         elif isinstance(item, ToolResult):
-            yield f"result of {item.name}: {item.text}"[:_PASSAGE_CHARACTERS]
+            yield f"result of {item.name}: {item.text}"[:_EXCERPT_CHARACTERS]

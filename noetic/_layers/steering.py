@@ -90,7 +90,11 @@ class Rule:
         self._tries = 1 + bounds.count(max_retries, f"max_retries of {self.id}", least=0)
         if isinstance(test, str):
             if not test.strip():
-                raise ConfigError(f"The rule {self.id} is blank.", code="INVALID_LAYER")
+                raise ConfigError(
+                    f"The rule {self.id} is blank.",
+                    code="INVALID_LAYER",
+                    hint="Give it a statement or a function.",
+                )
             self._judge = call_model(id="judge", model=model, instructions=_JUDGE.format(rule=test))
             self._step = spawn(run_code(self._ask_judge, pure=True), id=self.id)
             return
@@ -98,6 +102,7 @@ class Rule:
             raise ConfigError(
                 f"The rule {self.id} is a function, so it has no use for a model.",
                 code="CONFLICTING_OPTIONS",
+                hint="Remove model, or write the rule as a statement.",
             )
         self._test = callback(test, f"The test of the rule {self.id}")
         self._step = run_code(self._ask_test, id=self.id)

@@ -113,12 +113,15 @@ class _Connection:
         ):
             if given is not None and not fits:
                 raise ConfigError(
-                    f"mcp_tools takes {name} only with {what}.", code="INVALID_OPTION"
+                    f"mcp_tools takes {name} only with {what}.",
+                    code="INVALID_OPTION",
+                    hint="Leave it out.",
                 )
         if not all(v.isascii() and v.isprintable() for v in (headers or {}).values()):
             raise ConfigError(
                 "A header for mcp_tools holds a line break or another character that HTTP forbids.",
                 code="INVALID_OPTION",
+                hint="Look for a line break or a non-ASCII character in the key.",
             )
         self._client: Client | None = None
         self._tools: list[types.Tool] = []
@@ -154,6 +157,7 @@ class _Connection:
             raise ConfigError(
                 f"Could not connect to the MCP server {self._label}: {self._problem}.",
                 code="MCP_UNREACHABLE",
+                hint="Check the URL or the command. If the server is slow to start, raise timeout.",
             )
         return self._tools
 

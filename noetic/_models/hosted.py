@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
 
 from noetic._models.endpoint import Endpoint
-from noetic._models.prices import Price, listed_price
+from noetic._models.prices import Price, listed_price, load_price_list
 from noetic._models.providers import Provider, find_provider
 from noetic._models.retrying import TRANSIENT_FAULTS, retrying
 from noetic._values.bounds import Duration
@@ -61,6 +62,7 @@ def check_option(option: str, value: object, kind: type, *, is_needed: bool = Fa
         raise ConfigError(
             f"{option} is of type {type(value).__name__}, not a {kind.__name__}.",
             code="INVALID_OPTION",
+            hint=f"Give a {kind.__name__}, or leave it out.",
         )
 
 
@@ -78,7 +80,7 @@ class HostedModel:
         if unknown := options.keys() - ModelOptions.__optional_keys__:
             raise ConfigError(
                 f"{type(self).__name__} has no option {min(unknown)!r}.",
-                code="INVALID_OPTION",
+                code="UNKNOWN_OPTION",
                 hint=f"The common ones are {', '.join(ModelOptions.__annotations__)}.",
             )
         for option, kind in _KINDS.items():
@@ -114,4 +116,25 @@ class HostedModel:
             with self._endpoint.reading():
                 return read(reply)
 
+        return await self._send(attempt, call)
+
+    async def _send(self, attempt: Callable[[], Awaitable[T]], call: ModelCall) -> T:
+        if self._price is None:
+            await load_price_list()
         return await retrying(attempt, self._retry, call)
+
+
+def secrets_of(model: object) -> Iterator[str]:
+    """Give the keys of a hosted model, and of those that a model holds, however deep."""
+    pending, seen = [model], set[int]()
+    while pending:
+        if id(each := pending.pop()) in seen:
+            continue
+        seen.add(id(each))
+        if isinstance(each, HostedModel):
+            with suppress(ConfigError):  # It has no key.
+                yield from each._endpoint.address.secrets
+        elif isinstance(each, list | tuple | dict):
+            pending += each.values() if isinstance(each, dict) else each
+        elif any(hasattr(each, method) for method in ("complete", "decide", "embed")):
+            pending += getattr(each, "__dict__", {}).values()

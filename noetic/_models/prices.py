@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+import anyio
+from anyio.lowlevel import RunVar
+
 from noetic._values.errors import ConfigError
-from noetic._values.usage import Usage
+from noetic._values.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -20,6 +24,8 @@ _LISTED_AS = {
     "openai-chat": "openai",
     "openai-responses": "openai",
 }
+_LIST_IS_LOADED = threading.Event()
+_LOADING: RunVar[anyio.Lock] = RunVar("noetic_price_list")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,7 +58,23 @@ def price_of(model: object, usage: Usage) -> float | None:
     if (own := getattr(model, "price", None)) is not None:
         cost: float | None = own(usage)
         return cost
-    return listed_price(model if isinstance(model, str) else getattr(model, "name", ""), usage)
+    if isinstance(model, str):
+        return 0.0 if is_local(model) else listed_price(model, usage)
+    return listed_price(getattr(model, "name", ""), usage)
+
+
+def is_local(name: str) -> bool:
+    return name.partition(":")[0] == "local"
+
+
+def priced(model: object, usage: Usage) -> Usage:
+    return replace(usage, cost=price_of(model, usage)) if usage.cost is None else usage
+
+
+def total(*usages: Usage) -> Usage:
+    """One unknown price makes the whole unknown."""
+    whole = sum(usages, NO_USAGE)
+    return replace(whole, cost=None) if any(usage.cost is None for usage in usages) else whole
 
 
 def listed_price(name: str, usage: Usage, *, cache_writes: int = 0) -> float | None:
@@ -82,6 +104,22 @@ def listed_price(name: str, usage: Usage, *, cache_writes: int = 0) -> float | N
         + usage.output_tokens * rate("output_mtok")
     )
     return tokens / 1e6 + usage.calls * rate("requests_kcount") / 1e3
+
+
+async def load_price_list() -> None:
+    """The first look-up takes most of a second, so make it away from the event loop."""
+    if _LIST_IS_LOADED.is_set():
+        return
+    if (loading := _LOADING.get(None)) is None:
+        _LOADING.set(loading := anyio.Lock())
+    async with loading:
+        if not _LIST_IS_LOADED.is_set():
+            # A thread of its own, since plain steps may fill anyio's pool and wait for this.
+            own = anyio.CapacityLimiter(1)
+            await anyio.to_thread.run_sync(
+                _listing, "openai:any", limiter=own, abandon_on_cancel=True
+            )
+            _LIST_IS_LOADED.set()
 
 
 @lru_cache(maxsize=1024)

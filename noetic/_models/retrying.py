@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import anyio
 
+from noetic._models.prices import total
 from noetic._values.calls import Delta, ModelCall
 from noetic._values.errors import ModelError, NoeticError
 from noetic._values.retry import RetryPolicy
@@ -64,10 +65,7 @@ class Wasted:
         return reply if self._usage is None else replace(paid, usage=self._plus(paid.usage))
 
     def _plus(self, usage: Usage) -> Usage:
-        if self._usage is None:
-            return usage
-        total = self._usage + usage
-        return replace(total, cost=None) if None in (usage.cost, self._usage.cost) else total
+        return usage if self._usage is None else total(self._usage, usage)
 
 
 def _delay(error: Exception, policy: RetryPolicy | None, attempt: int) -> float | None:

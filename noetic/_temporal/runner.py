@@ -171,7 +171,11 @@ class TemporalRunner:
         """
         if unknown := options.keys() - RunOptions.__optional_keys__:
             listed = ", ".join(sorted(unknown))
-            raise ConfigError(f"The run got unknown options: {listed}.", code="UNKNOWN_OPTION")
+            raise ConfigError(
+                f"The run got unknown options: {listed}.",
+                code="UNKNOWN_OPTION",
+                hint=f"The options are {', '.join(RunOptions.__annotations__)}.",
+            )
         run_id = options.get("run_id")
         run = self.handle(steps, new_run_id() if run_id is None else run_id, ctx)
         step, root = run._step, run._root

@@ -125,7 +125,11 @@ class TemporalWorker:
 
     async def __aenter__(self) -> Self:
         if self._serving is not None:
-            raise ConfigError("This worker is already serving.", code="WORKER_ALREADY_OPEN")
+            raise ConfigError(
+                "This worker is already serving.",
+                code="WORKER_ALREADY_OPEN",
+                hint="Open it once, or make another.",
+            )
         serving = self._serve()
         await serving.__aenter__()
         self._serving = serving
@@ -140,9 +144,11 @@ class TemporalWorker:
     async def _serve(self) -> AsyncIterator[None]:
         from temporalio.worker import Worker
 
+        from noetic._models.prices import load_price_list
         from noetic._temporal.activities import HEARTBEAT, Activities
         from noetic._temporal.workflow import RunWorkflow
 
+        await load_price_list()  # A workflow with a cost budget has no time for that.
         activities = Activities(self._host)
         options: dict[str, Any] = {
             "graceful_shutdown_timeout": timedelta(seconds=10),

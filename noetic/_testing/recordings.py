@@ -8,14 +8,15 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from anyio.lowlevel import checkpoint
 
-from noetic._decisions.registry import decision_model, embedding_model, price_by_name
+from noetic._decisions.registry import decision_model, embedding_model
+from noetic._models.hosted import secrets_of
+from noetic._models.prices import price_of
 from noetic._models.registry import chat_model
 from noetic._runtime.decision_budgets import most_usage
 from noetic._steps.decide import Decider
@@ -152,17 +153,15 @@ class _Recorded:
     def __init__(self, recording: Recording, model: Any, resolve: Callable[[Any], Any]) -> None:
         self.name: str = model if isinstance(model, str) else model.name
         self._recording, self._given, self._resolve = recording, model, resolve
-        # A key given in code is in no variable. With no key at all, a replay must still work.
-        with suppress(AttributeError, ConfigError):
-            own = model._endpoint.address.secrets
-            recording._secrets += [text for text in own if len(text) >= _SHORTEST_SECRET]
+        # A key given in code is in no variable.
+        recording._secrets += [text for text in secrets_of(model) if len(text) >= _SHORTEST_SECRET]
 
     @cached_property
     def _model(self) -> Any:
         return self._resolve(self._given) if isinstance(self._given, str) else self._given
 
     def price(self, usage: Usage) -> float | None:
-        return price_by_name(self._given, usage)
+        return price_of(self._given, usage)
 
 
 class _Chat(_Recorded):

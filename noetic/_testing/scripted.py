@@ -30,6 +30,12 @@ class _Scripted(Generic[Line, Request]):
     def __init__(
         self, script: Script[Line, Request], /, *, name: str = "scripted", cost: float = 0.0
     ) -> None:
+        if not callable(script) and isinstance(script, str | Mapping):
+            raise ConfigError(
+                f"{type(self).__name__} was given one reply in place of a script.",
+                code="INVALID_SCRIPT",
+                hint=f"Put it in a list: [{script!r:.80}].",
+            )
         self.name: str = name
         self.requests: list[Request] = []
         self._cost = cost
@@ -49,6 +55,7 @@ class _Scripted(Generic[Line, Request]):
             raise ConfigError(
                 f"The script of {self.name} has no reply for request {len(self.requests)}.",
                 code="SCRIPT_EXHAUSTED",
+                hint="Add replies, or give a function of the request.",
             )
         line = self._script.popleft()
         if isinstance(line, Exception):
@@ -122,7 +129,13 @@ def _judgement(name: str, question: AnyQuestion, given: ScriptedAnswer) -> Distr
         raise ConfigError(
             f"The script answers {name} with {min(unknown)!r}, which is not one of its outcomes.",
             code="INVALID_SCRIPT",
+            hint=f"They are {', '.join(question.labels):.200}.",
         )
-    total = sum(weights.values())
+    if (total := sum(weights.values())) <= 0:
+        raise ConfigError(
+            f"The script gives no weight to any outcome of {name}.",
+            code="INVALID_SCRIPT",
+            hint="Give one a probability above 0, or answer with a Refusal.",
+        )
     shares = tuple(weights.get(label, 0.0) / total for label in question.labels)
     return Distribution(shares, source="scripted")

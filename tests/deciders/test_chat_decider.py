@@ -2,6 +2,7 @@ import json
 import math
 import re
 
+import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,10 +20,10 @@ from noetic import (
     for_each,
     score,
 )
-from noetic.decisions import cascade
+from noetic.decisions import calibrate, cascade
 from noetic.errors import BudgetExceeded, ConfigError, ModelError, StepError
 from noetic.journal import MemoryJournal
-from noetic.models import ChatDecider, ChatReply, OpenAIChat
+from noetic.models import Cached, ChatDecider, ChatReply, Fallback, OpenAIChat, Retry
 from noetic.testing import ScriptedModel
 from tests.support.mock_server import MockServer, Reply, chat_completion
 
@@ -338,3 +339,27 @@ def test_a_cascade_of_chat_models_keeps_to_a_budget():
     answers = ask(cascade(cheap, strong), {"late": LATE}, budget=Budget(calls=2, tokens=1500))
     assert answers["late"].probability == 0.99
     assert sum(model.requests[0].params.max_tokens for model in (cheap, strong)) < 1500
+
+
+def test_a_calibration_notices_that_the_method_changed():
+    with MockServer(default=STATED) as server:
+        step = decide({"late": LATE}, model=served(server))
+        examples = [(f"text {n}", True) for n in range(24)]
+        calibration = anyio.run(lambda: calibrate(step, examples, max_error=0.2))
+        assert calibration.method == "structured"
+        assert ask(served(server), {"late": LATE}, calibration=calibration)["late"].value
+        server.default = tokens('{"', "late", '":"', {"yes": 0.8, "no": 0.2}, '"}')
+        with pytest.raises(ConfigError, match="method structured, and this answer is by logprobs"):
+            ask(served(server), {"late": LATE}, calibration=calibration)
+
+
+@pytest.mark.parametrize("wrapper", [Cached, Fallback, Retry])
+def test_a_wrapped_decider_keeps_to_a_budget(wrapper):
+    chat = ScriptedModel(lambda _: json.dumps(GOOD))
+    with pytest.raises(BudgetExceeded):
+        ask(wrapper(ChatDecider(chat)), budget=Budget(calls=2), samples=3)
+    assert not chat.requests
+    ask(ChatDecider(chat), budget=Budget(tokens=3000))
+    ask(wrapper(ChatDecider(chat)), budget=Budget(tokens=3000))
+    bare, wrapped = (request.params.max_tokens for request in chat.requests)
+    assert bare == wrapped < 3000

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from noetic import AgentHarness, ToolCall, boolean, call_model, decide, embed, events, tool
+from noetic.decisions import cascade
 from noetic.errors import ConfigError, RateLimited
-from noetic.models import OpenAIChat, OpenAIEmbeddings, SystemOne
+from noetic.models import Cached, ChatDecider, Fallback, OpenAIChat, OpenAIEmbeddings, SystemOne
 from noetic.testing import Recording, ScriptedModel, forbid_real_calls
 from tests.support.mock_server import MockServer, Reply, chat_completion
 
@@ -68,11 +69,35 @@ def test_keys_in_the_text_are_removed(tmp_path, monkeypatch):
     assert run([]) == "[removed] [removed] [removed]"
 
 
-def test_a_models_own_key_is_removed(tmp_path):
+class Mine:
+    name = "mine"
+
+    def __init__(self, model):
+        self.models = {"only": model, "again": self}
+
+    async def complete(self, request, call):
+        return await self.models["only"].complete(request, call)
+
+
+WRAPPINGS = {
+    "bare": lambda model: model,
+    "wrappers": lambda model: Cached(Fallback(ScriptedModel(lambda _: "{}"), model)),
+    "decider": ChatDecider,
+    "cascade": lambda model: cascade(model, ScriptedModel(["{}"])),
+    "my own": Mine,
+}
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS)
+def test_a_models_own_key_is_removed(tmp_path, wrapping):
     path = tmp_path / "tape.json"
-    with MockServer(chat_completion("You sent given-in-code.")) as server:
-        model = Recording(path).chat(OpenAIChat("m", base_url=server.url, api_key="given-in-code"))
-        AgentHarness().run_sync(call_model(model=model), "My key is given-in-code.")
+    with MockServer(default=chat_completion('{"late": {"yes": 0.9}}')) as server:
+        for _ in ("record", "replay"):
+            model = OpenAIChat("m", base_url=server.url, api_key="given-in-code")
+            recorded = Recording(path).decider(WRAPPINGS[wrapping](model))
+            step = decide({"late": boolean("It is late.")}, model=recorded)
+            AgentHarness().run_sync(step, "My key is given-in-code.")
+    assert "My key is [removed]." in path.read_text()
     assert "given-in-code" not in path.read_text()
 
 

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import genai_prices
@@ -71,6 +72,27 @@ async def test_a_cost_budget_needs_every_price(server):
 def test_without_the_extra_no_price_is_known(monkeypatch):
     monkeypatch.setitem(sys.modules, "genai_prices.data_snapshot", None)
     assert OpenAIChat("gpt-4o-2024-01-01").price(Usage(calls=1, input_tokens=5)) is None
+
+
+FIRST_CALL = """
+import sys, threading
+from noetic import AgentHarness, call_model
+from noetic.models import OpenAIChat
+
+def hear(event, arguments):
+    if event == "import" and arguments[0].startswith("genai_prices"):
+        print(threading.current_thread() is threading.main_thread())
+
+sys.addaudithook(hear)
+model = OpenAIChat("gpt-4o", base_url=sys.argv[1])
+AgentHarness().run_sync(call_model(model=model), "Hi")
+"""
+
+
+def test_the_list_is_not_loaded_on_the_event_loop(server):
+    server.reply(CHAT.body("Yes."))
+    printed = subprocess.check_output([sys.executable, "-c", FIRST_CALL, server.url], text=True)
+    assert set(printed.split()) == {"False"}
 
 
 def test_a_given_price():

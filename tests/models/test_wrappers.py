@@ -157,7 +157,7 @@ async def test_a_fallbacks_reply_and_a_cut_reply_are_not_kept(server, make_cache
 
 
 async def test_old_entries_go(make_cache, monkeypatch):
-    model = Cached(ScriptedModel("12345"), cache=make_cache(max_entries=2), ttl=60)
+    model = Cached(ScriptedModel(list("12345")), cache=make_cache(max_entries=2), ttl=60)
     assert [await ask(model, text) for text in "abccba"] == list("123324")
     later = time.time() + 61
     monkeypatch.setattr(time, "time", lambda: later)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, cast
 
 from typing_extensions import TypeVar
 
 from noetic._models.prices import price_of
 from noetic._models.registry import chat_model
+from noetic._runtime.decision_budgets import most_usage
 from noetic._values.calls import ModelCall
 from noetic._values.chat import ChatModel, ChatReply, ChatRequest, EmbeddingModel, Embeddings
 from noetic._values.deciding import DecisionModel, DecisionReply, DecisionRequest
@@ -75,6 +76,20 @@ class Wrapper(ABC, Generic[M_co]):
     def gives_logprobs(self) -> bool:
         """Whether a model inside may give log-probabilities."""
         return any(getattr(model, "gives_logprobs", True) for model in self._models)
+
+    @property
+    def can_shrink(self) -> bool:
+        """Whether a decider inside can do with fewer output tokens than its `most_usage`."""
+        return any(getattr(model, "can_shrink", False) for model in self._models)
+
+    def most_usage(self, request: DecisionRequest) -> Usage:
+        """Give the most that any one decider inside may use, for a budget to hold back."""
+        most = [most_usage(cast(DecisionModel, model), request) for model in self._models]
+        return Usage(
+            calls=max(each.calls for each in most),
+            input_tokens=max(each.input_tokens for each in most),
+            output_tokens=max(each.output_tokens for each in most),
+        )
 
     def price(self, usage: Usage) -> float | None:
         """Give the most that a model inside would charge, or `None` if one's price is unknown."""

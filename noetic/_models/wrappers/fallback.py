@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import overload
 
-from noetic._models.prices import price_of
+from noetic._models.prices import priced
 from noetic._models.retrying import Wasted, discard
 from noetic._models.wrappers.base import AnyModel, M_co, Reply, Request, Wrapper, ask
 from noetic._values.calls import ModelCall
 from noetic._values.chat import ChatModel, EmbeddingModel
 from noetic._values.deciding import DecisionModel
 from noetic._values.errors import ModelError
-from noetic._values.usage import Usage
 
 
 class Fallback(Wrapper[M_co]):
@@ -51,16 +50,11 @@ class Fallback(Wrapper[M_co]):
             try:
                 reply = await ask(model, method, request, call)
             except ModelError as error:
-                error.usage = error.usage and _priced(model, error.usage)
+                error.usage = error.usage and priced(model, error.usage)
                 wasted.note(error)
                 errors.append(error)
             else:
-                return wasted.added_to(replace(reply, usage=_priced(model, reply.usage)))
+                return wasted.added_to(replace(reply, usage=priced(model, reply.usage)))
         for earlier in errors[:-1]:
             errors[-1].add_note(f"Before that: {earlier.message}")
         raise errors[-1]
-
-
-def _priced(model: AnyModel, usage: Usage) -> Usage:
-    is_unpriced = usage.cost is None and usage.calls
-    return replace(usage, cost=price_of(model, usage)) if is_unpriced else usage
