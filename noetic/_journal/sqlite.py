@@ -6,11 +6,10 @@ import os
 import sqlite3
 import threading
 import time
-import zlib
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import anyio
 from anyio.lowlevel import RunVar
@@ -19,6 +18,7 @@ from noetic._journal import owners
 from noetic._journal.base import BaseJournal
 from noetic._journal.book import damaged, lost_claim
 from noetic._journal.sqlite_file import FORMAT, connect
+from noetic._journal.sqlite_packs import PACK, checksum, pack, unpack, unpacked
 from noetic._values import bounds
 from noetic._values.bounds import Duration
 from noetic._values.errors import JournalError
@@ -90,7 +90,10 @@ class SQLiteJournal(BaseJournal):
         return bool(await _in_thread(lambda: self._use(look)))
 
     async def read(self, run_id: str, /) -> dict[str, str]:
-        return {key: text for _, key, text in await self._select("id = ?", run_id)}
+        entries: dict[str, Any] = {
+            key: text for _, key, text in await self._select("id = ?", run_id)
+        }
+        return unpacked(entries.pop(PACK)) | entries if PACK in entries else entries
 
     async def find(self, key: str, /) -> dict[str, str]:
         return {run: text for run, _, text in await self._select("key >= 'a' AND key = ?", key)}
@@ -106,7 +109,7 @@ class SQLiteJournal(BaseJournal):
         def select(database: sqlite3.Connection) -> list[tuple[str, str, str]]:
             rows = database.execute(query, [value]).fetchall()
             for run_id, key, text, crc in rows:
-                if crc != _checksum(key, text):
+                if crc != checksum(key, text):
                     raise damaged(run_id, key)
             return [row[:3] for row in rows]
 
@@ -164,6 +167,8 @@ class _SQLiteClaim:
         self._journal = journal
         self._run_id = run_id
         self._token = ""
+        self._number = 0
+        self._has_written = False
         self._is_released = False
 
     def take(self, database: sqlite3.Connection) -> bool:
@@ -179,6 +184,7 @@ class _SQLiteClaim:
                 owners.bury(journal.path, held.partition(".")[0])
             database.execute("INSERT OR IGNORE INTO runs (id) VALUES (?)", [run_id])
             database.execute("UPDATE runs SET claim = ? WHERE id = ?", [self._token, run_id])
+            ((self._number,),) = database.execute("SELECT number FROM runs WHERE id = ?", [run_id])
         journal._claims.add(self._token)
         return True
 
@@ -215,6 +221,14 @@ class _SQLiteClaim:
                 )
                 database.execute("UPDATE runs SET claim = NULL WHERE id = ? AND claim = ?", mine)
 
+        def shrink(database: sqlite3.Connection) -> None:
+            with transaction(database):
+                if _claim_on(database, self._run_id) == self._token:
+                    pack(database, self._number)
+
+        with suppress(JournalError):
+            if self._has_written:
+                journal._use(shrink)
         with suppress(JournalError):
             journal._use(clear)
         with journal._lock:
@@ -224,24 +238,23 @@ class _SQLiteClaim:
     def _write(self, database: sqlite3.Connection, entries: Mapping[str, str | None]) -> None:
         mine = (self._run_id, self._token)
         # One statement is a transaction of its own, and a quicker one.
-        with transaction(database) if len(entries) != 1 else nullcontext():
+        is_single = len(entries) == 1 and self._has_written
+        with nullcontext() if is_single else transaction(database):
+            if not self._has_written:
+                unpack(database, self._number)
             for key, text in entries.items():
                 if text is None:
                     cursor = database.execute(_DELETE, (key, *mine))
                 else:
-                    cursor = database.execute(_PUT, (key, text, _checksum(key, text), *mine))
+                    cursor = database.execute(_PUT, (key, text, checksum(key, text), *mine))
                 if not cursor.rowcount and _claim_on(database, self._run_id) != self._token:
                     raise lost_claim(self._run_id)
+        self._has_written = True
 
 
 def _claim_on(database: sqlite3.Connection, run_id: str) -> str | None:
     row = database.execute("SELECT claim FROM runs WHERE id = ?", [run_id]).fetchone()
     return None if row is None else row[0]
-
-
-def _checksum(key: object, text: object) -> int:
-    """SQLite would not notice a changed byte inside a text."""
-    return zlib.crc32(f"{key}\n{text}".encode())
 
 
 async def _in_thread(work: Callable[[], T]) -> T:

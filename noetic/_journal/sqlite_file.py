@@ -41,6 +41,7 @@ def connect(file: SQLiteFile, *, synced: bool, create: bool) -> sqlite3.Connecti
             f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}"
         )
         if not is_set_up:
+            database.execute("PRAGMA auto_vacuum = FULL")  # So that packing shrinks the file.
             database.execute("PRAGMA journal_mode = WAL")
             file.set_up(database)
     except BaseException:

@@ -1,5 +1,7 @@
 """Listing, inspecting, answering, forking and deleting runs."""
 
+import random
+
 import anyio
 import pytest
 
@@ -189,7 +191,7 @@ async def test_deleting_earlier_turns_leaves_later_runs_whole(either):
 
 
 async def test_fifty_turns_take_less_than_twice_their_text(path):
-    texts = (f"{number:04} " * 200 for number in range(100))
+    texts = (random.Random(number).randbytes(100).hex() for number in range(100))
 
     async def hear(_: str) -> str:
         return next(texts)
@@ -198,7 +200,7 @@ async def test_fifty_turns_take_less_than_twice_their_text(path):
     harness = AgentHarness(journal=SQLiteJournal(path, survives="crash"))
     await harness.run(loop(turn, until=until.max_steps(50)), "")
     assert list(path.parent.iterdir()) == [path]
-    assert 100_000 < path.stat().st_size < 200_000
+    assert 10_000 < path.stat().st_size < 2 * 20_000
 
 
 async def test_parallel_paths_share_commits():
