@@ -29,3 +29,11 @@ def test_the_killed_batch_repeats_only_the_calls_in_flight():
     assert "Skipped menu.txt." in output
     made = re.search(r"Read 40 invoices. This process made (\d+) of 43 calls", output)[1]
     assert 43 - 20 < int(made) <= 43 - 20 + 4
+
+
+def test_a_researcher_that_runs_out_does_not_stop_the_report():
+    output = output_of("research_agent.py")
+    assert output.count("Its lifetime?") == 4
+    assert "[cost]" in output and "[noise]" in output
+    assert "One question is open. The budget for calls is 4" in output
+    assert output.endswith("10 calls, $0.10\n")
