@@ -23,7 +23,7 @@ from noetic._patterns.dependencies import graph_problem, run_graph
 from noetic.errors import ConfigError, RunError
 
 A = TypeVar("A", default=Any)
-G = TypeVar("G", default=object)
+G = TypeVar("G", default=object)  # The input of the graph, where A is that of the step.
 Ctx_contra = TypeVar("Ctx_contra", contravariant=True, default=Any)
 I_contra = TypeVar("I_contra", contravariant=True, default=Any)
 I_co = TypeVar("I_co", covariant=True, default=Any)
