@@ -1,8 +1,10 @@
 """What several patterns need."""
 
 import json
+import operator
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, TypedDict, get_args
 
 from typing_extensions import TypeVar
@@ -53,13 +55,17 @@ def check_count(value: int, name: str, *, least: int = 1) -> None:
         )
 
 
-def check_step(step: object, name: str) -> None:
-    if not isinstance(step, Step):
+def one_step(steps: object, name: str) -> Step[Any, Any, Any]:
+    """Give a step as it is, and a list of steps as a sequence."""
+    listed: Sequence[Any] = steps if isinstance(steps, list | tuple) else [steps]
+    if not listed or not all(isinstance(step, Step) for step in listed):
         raise ConfigError(
-            f"{name} is {step!r}, not a step.",
+            f"{name} is {steps!r}, not a step or a list of steps.",
             code="NOT_A_STEP",
-            hint="Wrap a function with run_code and a tool with invoke_tool. Join steps with >>.",
+            hint="Wrap a function with run_code, and a tool with invoke_tool.",
         )
+    joined: Step[Any, Any, Any] = reduce(operator.rshift, listed)
+    return joined
 
 
 def as_text(value: object) -> str:

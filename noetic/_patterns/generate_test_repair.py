@@ -6,14 +6,14 @@ from typing import Any, Generic, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
-from noetic import Context, Step, call_model, spawn
+from noetic import Context, Step, Steps, call_model, spawn
 from noetic._patterns.attempts import Accepted, Check, until_accepted
 from noetic._patterns.common import (
     Ctx,
     ModelOptions,
     O,
     check_count,
-    check_step,
+    one_step,
     pure_step,
     unfenced,
 )
@@ -33,7 +33,7 @@ class Draft(Generic[O_co]):
 
 @overload
 def generate_test_repair(
-    test: Step[Ctx, Draft[str], Check],
+    test: Steps[Ctx, Draft[str], Check],
     *,
     max_attempts: int = 3,
     extract_code: bool = True,
@@ -41,7 +41,7 @@ def generate_test_repair(
 ) -> Step[Ctx, str, Accepted[str]]: ...
 @overload
 def generate_test_repair(
-    test: Step[Ctx, Draft[O], Check],
+    test: Steps[Ctx, Draft[O], Check],
     *,
     output: TypeForm[O],
     max_attempts: int = 3,
@@ -49,7 +49,7 @@ def generate_test_repair(
     **options: Unpack[ModelOptions],
 ) -> Step[Ctx, str, Accepted[O]]: ...
 def generate_test_repair(
-    test: Step[Ctx, Draft[Any], Check],
+    test: Steps[Ctx, Draft[Any], Check],
     *,
     output: Any = str,
     max_attempts: int = 3,
@@ -66,19 +66,18 @@ def generate_test_repair(
         **options: `id`, and the generator's `model`, `instructions` and `params`.
     """
     id = options.get("id", "generate_test_repair")
-    check_step(test, f"The test of {id}")
     check_count(max_attempts, f"max_attempts of {id}")
     options["id"] = "generate"
     generate: Step[object, object, Any] = call_model(output=output, **options)
     if extract_code and output is str:
         generate = generate.map(unfenced)
-    judge = spawn(test, id="test")
+    judge = spawn(one_step(test, f"The test of {id}"), id="test")
 
     async def repair(task: str, ctx: Context[Ctx]) -> Accepted[Any]:
         async def check(candidate: object, attempt: int) -> Check:
             verdict = await ctx.run(judge, Draft(task, candidate, attempt))
             if not isinstance(verdict, Check) or not isinstance(verdict.ok, bool):
-                raise StepError(f"{test.id} gave {verdict!r}. Give Check(True or False, feedback).")
+                raise StepError(f"The test gave {verdict!r}. Give Check(True or False, feedback).")
             return verdict
 
         return await until_accepted(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from types import GenericAlias
 from typing import Any, Generic
 
-from noetic import ChatModel, Context, ModelParams, Step, call_model, channel, spawn
+from noetic import ChatModel, Context, ModelParams, Step, Steps, call_model, channel, spawn
 from noetic._patterns.attempts import Check, until_accepted
-from noetic._patterns.common import Ctx, O, as_text, check_count, check_step, pure_step
+from noetic._patterns.common import Ctx, O, as_text, check_count, one_step, pure_step
 from noetic._patterns.dependencies import graph_problem, run_graph
 from noetic._patterns.errors import PlanFailed
 from noetic.errors import RunError
@@ -41,7 +41,7 @@ class PlanResult(Generic[O]):
 
 
 def plan_and_execute(
-    executor: Step[Ctx, str, O],
+    executor: Steps[Ctx, str, O],
     *,
     id: str = "plan_and_execute",
     model: str | ChatModel | None = None,
@@ -71,7 +71,6 @@ def plan_and_execute(
         max_replans: A failed step after this many replans raises `PlanFailed`.
         synthesize: Whether a last model call writes `text`. If not, it lists the results.
     """
-    check_step(executor, f"The executor of {id}")
     check_count(concurrency, f"concurrency of {id}")
     check_count(max_steps, f"max_steps of {id}")
     check_count(max_attempts, f"max_attempts of {id}")
@@ -79,7 +78,7 @@ def plan_and_execute(
     params = params or ModelParams()
     guidance = f"{_PLANNER.format(max_steps=max_steps)}\n\n{instructions}".strip()
     planner = call_model(id="plan", model=model, instructions=guidance, params=params, output=Plan)
-    worker = spawn(executor, id="execute")
+    worker = spawn(one_step(executor, f"The executor of {id}"), id="execute")
     brief = "Answer the task from the results of its steps."
     summary = spawn(call_model(id="synthesize", model=model, instructions=brief, params=params))
 
@@ -116,7 +115,7 @@ def plan_and_execute(
             failures=failures,
         )
 
-    gives = GenericAlias(PlanResult, executor.output_type)
+    gives = GenericAlias(PlanResult, worker.output_type)
     return spawn(pure_step(plan_and_run, "plans", takes=str, gives=gives), id=id)
 
 

@@ -10,6 +10,7 @@ from noetic import (
     DecisionModel,
     Refusal,
     Step,
+    Steps,
     choice,
     conditional,
     decide,
@@ -17,13 +18,13 @@ from noetic import (
     route_switch,
     when,
 )
-from noetic._patterns.common import Ctx, I, O, pure_step
+from noetic._patterns.common import Ctx, I, O, one_step, pure_step
 from noetic._patterns.errors import NoRoute
 from noetic.errors import ConfigError
 
 
 def router(
-    routes: Mapping[str, Step[Ctx, I, O]],
+    routes: Mapping[str, Steps[Ctx, I, O]],
     *,
     id: str = "router",
     rules: Mapping[str, Callable[[I], bool]] | None = None,
@@ -32,7 +33,7 @@ def router(
     instructions: str = "Which route should handle this input?",
     model: str | DecisionModel | ChatModel | None = None,
     min_confidence: float | None = None,
-    default: Step[Ctx, I, O] | None = None,
+    default: Steps[Ctx, I, O] | None = None,
 ) -> Step[Ctx, I, O]:
     """Run exactly one route, on the original input.
 
@@ -68,12 +69,13 @@ def router(
 
     question = choice(list(routes), instructions, descriptions=descriptions, examples=examples)
     pick = decide({"route": question}, id="pick", model=model)
-    first = next(iter(routes.values()))
-    gives = getattr(first, "output_type", Any)
+    steps = {name: one_step(route, f"The route {name!r} of {id}") for name, route in routes.items()}
+    gives = next(iter(steps.values())).output_type
+    unsure = pure_step(refuse, "no_route", takes=Any, gives=gives) if default is None else default
     by_model: Step[Ctx, I, O] = route_switch(
         pick, on="route", min_confidence=min_confidence, id="by_model" if rules else id
-    ).cases(routes, uncertain=default or pure_step(refuse, "no_route", takes=Any, gives=gives))
+    ).cases(steps, uncertain=one_step(unsure, f"The default of {id}"))
     if not rules:
         return by_model
-    by_rule = [when(test, routes[name]) for name, test in rules.items()]
+    by_rule = [when(test, steps[name]) for name, test in rules.items()]
     return conditional(*by_rule, otherwise(by_model), id=id)

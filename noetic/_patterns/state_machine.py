@@ -6,14 +6,14 @@ from typing import Any, Generic, TypeAlias
 
 from typing_extensions import TypeVar
 
-from noetic import Channel, Context, Step, accept, ask, run_code
+from noetic import Channel, Context, Step, Steps, accept, ask, run_code
 from noetic._patterns.common import (
     Ctx,
     I,
     argument_of,
     check_count,
-    check_step,
     first_known,
+    one_step,
     pure_step,
 )
 from noetic.errors import ConfigError, LimitExceeded, StepError
@@ -63,8 +63,8 @@ def state_machine(
     initial: str,
     terminal: Collection[str],
     id: str = "state_machine",
-    on_enter: Mapping[str, Step[Ctx, Visit[I], Trigger | str | None]] | None = None,
-    events: Channel[Trigger] | Channel[str] | Step[Ctx, Visit[I], Trigger | str] | None = None,
+    on_enter: Mapping[str, Steps[Ctx, Visit[I], Trigger | str | None]] | None = None,
+    events: Channel[Trigger] | Channel[str] | Steps[Ctx, Visit[I], Trigger | str] | None = None,
     max_events: int = 1000,
 ) -> Step[Ctx, I, MachineResult]:
     """Move between states until one is terminal. An event with no rule changes nothing.
@@ -81,7 +81,10 @@ def state_machine(
             default the run pauses and asks, so that `resume` can bring it after a restart.
         max_events: Needing more than this many, ignored ones included, raises `LimitExceeded`.
     """
-    entries = dict(on_enter or {})
+    entries = {
+        name: one_step(step, f"on_enter[{name!r}] of {id}")
+        for name, step in (on_enter or {}).items()
+    }
     ends = [terminal] if isinstance(terminal, str) else list(terminal)
     states = [*transitions, *ends]
     _check(id, transitions, initial, ends, entries)
@@ -121,9 +124,7 @@ def state_machine(
     return pure_step(run_machine, id, takes=takes, gives=MachineResult)
 
 
-def _source(
-    events: Channel[Any] | Step[Ctx, Visit[I], object] | None, transitions: Transitions[I], id: str
-) -> Step[Ctx, Visit[I], object]:
+def _source(events: object, transitions: Transitions[I], id: str) -> Step[Any, Visit[I], object]:
     def question(state: str) -> str:
         return f"{id} is in {state!r}, and waits for one of {list(transitions[state])}."
 
@@ -136,8 +137,7 @@ def _source(
             return await ctx.recv(events, timeout=None)
 
         return run_code(receive, id="event", pure=True)
-    check_step(events, f"events of {id}")
-    return events
+    return one_step(events, f"events of {id}")
 
 
 def _as_trigger(given: object, visit: Visit[object]) -> Trigger:
@@ -151,15 +151,14 @@ def _check(
     transitions: Transitions[Any],
     initial: str,
     terminal: Collection[str],
-    entries: Mapping[str, object],
+    entries: Collection[str],
 ) -> None:
     if not terminal:
         raise ConfigError(f"{id} has no terminal state.", code="INVALID_MACHINE")
     states = [*transitions, *terminal]
     _check_known(id, "initial", initial, states)
-    for state, step in entries.items():
+    for state in entries:
         _check_known(id, "on_enter", state, states)
-        check_step(step, f"on_enter[{state!r}] of {id}")
     for state, rules in transitions.items():
         if bool(rules) == (state in terminal):
             fault = "is terminal, yet has transitions" if rules else "has no way out"

@@ -6,7 +6,7 @@ from typing import Any, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from noetic import Budget, Step, Tool, call_model, run_code, spawn, tool
+from noetic import Budget, Step, Steps, Tool, call_model, run_code, spawn, tool
 from noetic._patterns.common import Ctx, O, check_count
 from noetic._patterns.tool_loop import LoopOptions, Tools
 from noetic.errors import ConfigError
@@ -31,7 +31,7 @@ def _task(delegation: Delegation) -> str:
 
 def worker(
     name: str,
-    step: Step[Ctx, str, O],
+    step: Steps[Ctx, str, O],
     *,
     description: str,
     budget: Budget | None = None,

@@ -8,15 +8,15 @@ from typing import Any, Generic, Literal, Optional, TypeAlias, overload
 
 from typing_extensions import TypedDict, TypeVar
 
-from noetic import Context, Step, run_code
+from noetic import Context, Step, Steps, run_code
 from noetic._patterns.common import (
     Ctx,
     I,
     O,
     argument_of,
     check_count,
-    check_step,
     first_known,
+    one_step,
     pure_step,
 )
 from noetic._patterns.dependencies import graph_problem, run_graph
@@ -77,12 +77,12 @@ After: TypeAlias = Sequence[Node[Any] | str]
 
 @overload
 def node(
-    id: str, step: Step[Ctx, G, O], *, after: After = (), on_error: Literal["fail"] = "fail"
+    id: str, step: Steps[Ctx, G, O], *, after: After = (), on_error: Literal["fail"] = "fail"
 ) -> Node[Ctx, G, O]: ...
 @overload
 def node(
     id: str,
-    step: Step[Ctx, A, O],
+    step: Steps[Ctx, A, O],
     *,
     input: Callable[[Results[G]], A],
     after: After = (),
@@ -91,7 +91,7 @@ def node(
 @overload
 def node(
     id: str,
-    step: Step[Ctx, G, O],
+    step: Steps[Ctx, G, O],
     *,
     after: After = (),
     when: Callable[[Results[G]], bool] | None = None,
@@ -100,7 +100,7 @@ def node(
 @overload
 def node(
     id: str,
-    step: Step[Ctx, A, O],
+    step: Steps[Ctx, A, O],
     *,
     input: Callable[[Results[G]], A],
     after: After = (),
@@ -109,7 +109,7 @@ def node(
 ) -> Node[Ctx, G, O | None]: ...
 def node(
     id: str,
-    step: Step[Ctx, Any, Any],
+    step: Steps[Ctx, Any, Any],
     *,
     input: Callable[[Results[Any]], object] | None = None,
     after: After = (),
@@ -126,7 +126,7 @@ def node(
         when: A pure test. If it is false the node gives `None`, and its dependants still run.
         on_error: Whether the step's failure fails the graph, or gives `None` and continues.
     """
-    check_step(step, f"The step of node {id!r}")
+    joined = one_step(step, f"The step of node {id!r}")
     if on_error not in ("fail", "continue"):
         raise ConfigError(
             f"on_error of node {id!r} is {on_error!r}.",
@@ -134,7 +134,7 @@ def node(
             hint="Give 'fail' or 'continue'.",
         )
     needs = (after,) if isinstance(after, str) else tuple(map(_id_of, after))
-    return Node(id=id, after=needs, step=step, input=input, when=when, on_error=on_error)
+    return Node(id=id, after=needs, step=joined, input=input, when=when, on_error=on_error)
 
 
 @overload

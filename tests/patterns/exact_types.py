@@ -57,6 +57,7 @@ assert_type(p.tool_loop([free, at_desk], output=int), Step[Desk, object, int])
 assert_type(p.react([at_desk, free]), Step[Desk, object, str])
 assert_type(p.plan_and_execute(desk_length), Step[Desk, str, p.PlanResult[int]])
 assert_type(p.plan_and_execute(call_model()), Step[object, str, p.PlanResult[str]])
+assert_type(p.plan_and_execute([length, halve]), Step[object, str, p.PlanResult[float]])
 assert_type(p.router({"a": length, "b": desk_length}), Step[Desk, str, int])
 assert_type(p.router({"a": length}, rules={"a": lambda text: not text}), Step[object, str, int])
 workers = p.supervisor([p.worker("a", desk_length, description=""), free])
@@ -80,3 +81,4 @@ p.plan_and_execute(halve)  # type: ignore[arg-type]
 p.worker("a", halve, description="")  # type: ignore[arg-type]
 p.generate_test_repair(check_number)  # type: ignore[arg-type]
 p.node("half", halve, after=[maybe], input=lambda r: r[maybe])  # type: ignore[arg-type]
+p.plan_and_execute([halve, length])  # type: ignore[arg-type]

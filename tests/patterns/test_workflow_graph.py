@@ -50,6 +50,10 @@ async def test_inputs_and_outputs():
     assert await run(workflow_graph([first, total], output=lambda r: -r["sum"]), 5) == -6
 
 
+async def test_a_node_takes_a_list_of_steps():
+    assert await run(workflow_graph([node("a", [ONE, run_code(str)])]), None) == {"a": "1"}
+
+
 async def test_dependants_of_a_skipped_or_continued_node_run_and_see_none():
     seen = node("seen", run_code(lambda r: r, pure=True), after=["skip", "fail"], input=lambda r: r)
     nodes = [
@@ -116,6 +120,7 @@ def test_the_types_are_known_at_run_time():
         (lambda: [node("a", ONE, after=["ghost"])], "'a' depends on 'ghost'"),
         (lambda: [node(" ", ONE)], "blank"),
         (list, "empty"),
+        (lambda: [node("a", [])], "step of node 'a'"),
         (lambda: [ONE], r"node\(id, step\)"),
         (lambda: [node("a", add)], "invoke_tool"),
         (lambda: [node("a", ONE, on_error="skip")], "on_error of node 'a'"),
