@@ -93,6 +93,12 @@ class AgentHarness(Threads):
                 code="INVALID_OPTION",
                 hint="Give a mapping of your own settings. A model's settings go to call_model.",
             )
+        if journal is not None and not hasattr(journal, "claim"):
+            raise ConfigError(
+                f"The harness's journal is {journal!r}.",
+                code="INVALID_OPTION",
+                hint="Give a journal from noetic.journal, like SQLiteJournal(path).",
+            )
         heard: list[Any] = list(listeners)
         self._settings = Settings(
             name=name,

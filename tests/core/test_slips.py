@@ -74,3 +74,8 @@ def test_a_question_wants_mappings(build):
 def test_a_number_is_no_budget(build):
     with pytest.raises(ConfigError, match=r"Budget\(calls="):
         build()
+
+
+def test_a_path_is_no_journal():
+    with pytest.raises(ConfigError, match=r"SQLiteJournal\(path\)"):
+        AgentHarness(journal="runs.db")
