@@ -99,6 +99,12 @@ class AgentHarness(Threads):
                 code="INVALID_OPTION",
                 hint="Give a journal from noetic.journal, like SQLiteJournal(path).",
             )
+        if callable(listeners):
+            raise ConfigError(
+                "The harness's listeners is one function.",
+                code="INVALID_OPTION",
+                hint="Give a list of them.",
+            )
         heard: list[Any] = list(listeners)
         self._settings = Settings(
             name=name,
@@ -270,6 +276,12 @@ class AgentHarness(Threads):
                 "This harness has no journal to resume from.",
                 code="MISSING_JOURNAL",
                 hint="Run and resume with AgentHarness(journal=SQLiteJournal(path)).",
+            )
+        if answers is not None and not isinstance(answers, Mapping):
+            raise ConfigError(
+                f"The answers are a {type(answers).__name__}.",
+                code="INVALID_OPTION",
+                hint="Give them by request: answers={request.id: value}.",
             )
         launch = self._launch(steps, None, ctx, run_id=run_id, **limits)
         launch.answers = answers or {}

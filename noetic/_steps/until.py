@@ -45,7 +45,7 @@ def max_cost(usd: float) -> Until[object]:
             raise ConfigError(
                 "until.max_cost cannot count a model with no known price.",
                 code="UNKNOWN_PRICE",
-                hint="Install the 'prices' extra, or give the model a price.",
+                hint='Give the model a price, or run: pip install "noetic[prices]"',
             )
         return (usage.cost or 0) >= usd
 

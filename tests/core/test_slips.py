@@ -79,3 +79,10 @@ def test_a_number_is_no_budget(build):
 def test_a_path_is_no_journal():
     with pytest.raises(ConfigError, match=r"SQLiteJournal\(path\)"):
         AgentHarness(journal="runs.db")
+
+
+async def test_listeners_are_a_list_and_answers_a_mapping():
+    with pytest.raises(ConfigError, match="a list"):
+        AgentHarness(listeners=print)
+    with pytest.raises(ConfigError, match="by request"):
+        await AgentHarness(journal=MemoryJournal()).resume(ask("Well?"), "r", answers=True)

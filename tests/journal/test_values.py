@@ -135,7 +135,7 @@ async def test_a_value_is_widened_to_its_declared_type_on_both_runs(
         (Login(password="hunter2"), Login),
         (threading.Lock(), Any),
     ],
-    ids=ascii,
+    ids=range(12),
 )
 async def test_a_value_that_would_change_is_refused_by_name(harness, value, declared):
     absorbing = in_parallel([giving(value, declared)], mode="settle")
