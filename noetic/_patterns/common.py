@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, TypeAlias, TypedDict, get_args
+from typing import Any, TypedDict, get_args
 
 from typing_extensions import TypeVar
 
@@ -15,7 +15,6 @@ from noetic.errors import ConfigError
 Ctx = TypeVar("Ctx", default=Any)
 I = TypeVar("I", default=Any)
 O = TypeVar("O", default=Any)
-Steps: TypeAlias = Step[Ctx, I, O] | Sequence[Step[Any, Any, Any]]
 
 _FENCED = re.compile(r"```[\w+-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 

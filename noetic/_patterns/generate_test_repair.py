@@ -6,13 +6,12 @@ from typing import Any, Generic, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
-from noetic import Context, Step, call_model, spawn
+from noetic import Context, Step, Steps, call_model, spawn
 from noetic._patterns.attempts import Accepted, Check, until_accepted
 from noetic._patterns.common import (
     Ctx,
     ModelOptions,
     O,
-    Steps,
     check_count,
     one_step,
     pure_step,

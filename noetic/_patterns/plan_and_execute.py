@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from types import GenericAlias
 from typing import Any, Generic
 
-from noetic import ChatModel, Context, ModelParams, Step, call_model, channel, spawn
+from noetic import ChatModel, Context, ModelParams, Step, Steps, call_model, channel, spawn
 from noetic._patterns.attempts import Check, until_accepted
-from noetic._patterns.common import Ctx, O, Steps, as_text, check_count, one_step, pure_step
+from noetic._patterns.common import Ctx, O, as_text, check_count, one_step, pure_step
 from noetic._patterns.dependencies import graph_problem, run_graph
 from noetic._patterns.errors import PlanFailed
 from noetic.errors import RunError

@@ -10,6 +10,7 @@ from noetic import (
     DecisionModel,
     Refusal,
     Step,
+    Steps,
     choice,
     conditional,
     decide,
@@ -17,7 +18,7 @@ from noetic import (
     route_switch,
     when,
 )
-from noetic._patterns.common import Ctx, I, O, Steps, one_step, pure_step
+from noetic._patterns.common import Ctx, I, O, one_step, pure_step
 from noetic._patterns.errors import NoRoute
 from noetic.errors import ConfigError
 

@@ -6,11 +6,10 @@ from typing import Any, Generic, TypeAlias
 
 from typing_extensions import TypeVar
 
-from noetic import Channel, Context, Step, accept, ask, run_code
+from noetic import Channel, Context, Step, Steps, accept, ask, run_code
 from noetic._patterns.common import (
     Ctx,
     I,
-    Steps,
     argument_of,
     check_count,
     first_known,

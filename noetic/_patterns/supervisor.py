@@ -6,8 +6,8 @@ from typing import Any, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from noetic import Budget, Step, Tool, call_model, run_code, spawn, tool
-from noetic._patterns.common import Ctx, O, Steps, check_count
+from noetic import Budget, Step, Steps, Tool, call_model, run_code, spawn, tool
+from noetic._patterns.common import Ctx, O, check_count
 from noetic._patterns.tool_loop import LoopOptions, Tools
 from noetic.errors import ConfigError
 

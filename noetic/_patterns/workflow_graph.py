@@ -8,12 +8,11 @@ from typing import Any, Generic, Literal, Optional, TypeAlias, overload
 
 from typing_extensions import TypedDict, TypeVar
 
-from noetic import Context, Step, run_code
+from noetic import Context, Step, Steps, run_code
 from noetic._patterns.common import (
     Ctx,
     I,
     O,
-    Steps,
     argument_of,
     check_count,
     first_known,
