@@ -13,7 +13,7 @@ from noetic._cli.columns import Column, folded, text_column
 from noetic._cli.exits import FAILED, UsageError
 from noetic._cli.reading import Reader, Row
 from noetic._cli.showing import print_json, warn
-from noetic._evaluation.examples import _outcome as outcome_index
+from noetic._evaluation.examples import outcome_index
 from noetic._steps.decide import Decide, as_decide
 from noetic._values.plain_text import printable
 from noetic.errors import ConfigError

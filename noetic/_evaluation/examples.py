@@ -98,9 +98,6 @@ def outcome_index(question: AnyQuestion, label: Any, where: str) -> int:
     raise _invalid(f"{where} as {reprlib.repr(label)}.", f"Its outcomes are {listed}.")
 
 
-_outcome = outcome_index
-
-
 def _invalid(
     message: str, hint: str = 'Give pairs of (input, {"question": label}).'
 ) -> ConfigError:

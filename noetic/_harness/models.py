@@ -48,8 +48,7 @@ class ModelCatalog:
     def price(self, model: Decider | EmbeddingModel, usage: Usage, /) -> float | None:
         from noetic._models.prices import price_of
 
-        is_local = isinstance(model, str) and model.partition(":")[0] == "local"
-        return 0.0 if is_local else price_of(model, usage)
+        return price_of(model, usage)
 
     def _once(self, role: str, model: object, make: Callable[[], T]) -> T:
         key = (role, model if isinstance(model, str) else id(model))

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# Steps with equal replay keys share a record, wherever they are and whatever they were given.
+KEYED = "/@key:"
+
 # Work can be done on any machine: its action is a module's function, and its request is data.
 WorkKind: TypeAlias = Literal["code", "tool", "model", "decision", "embedding"]
 # These must be done where the interpreter is. A `group` and a `race` enclose other effects.

@@ -9,7 +9,7 @@ from typing import Any, assert_never
 import anyio
 from anyio.lowlevel import checkpoint
 
-from noetic._runtime.effects import Suspended
+from noetic._runtime.effects import KEYED, Suspended
 from noetic._runtime.frame import Frame
 from noetic._runtime.steps.ask import run_ask, run_review
 from noetic._runtime.steps.code import run_code
@@ -106,7 +106,7 @@ async def _observe(step: StepKind, value: Any, frame: Frame) -> Any:
     """Run a step with its events, its replay key and its items."""
     if step.replay_key is not None:
         try:
-            frame.path = f"/@key:{path_segment(step.replay_key(value, frame))}"
+            frame.path = KEYED + path_segment(step.replay_key(value, frame))
         except Exception:
             logger.warning("%s: replay_key failed; not recording it", frame.path, exc_info=True)
             frame.durable = False

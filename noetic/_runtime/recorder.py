@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import anyio
 
-from noetic._runtime.effects import Effect, Halt
+from noetic._runtime.effects import KEYED, Effect, Halt
 from noetic._runtime.fingerprints import what_changed
 from noetic._runtime.frame import Frame
 from noetic._runtime.outcomes import Attempt, Outcome
@@ -19,9 +19,6 @@ from noetic._values.codec import decode, type_name
 from noetic._values.usage import NO_USAGE
 
 T = TypeVar("T")
-
-# Steps with equal replay keys share a record, wherever they are and whatever they were given.
-KEYED = "/@key:"
 
 
 class Recorded(Protocol):

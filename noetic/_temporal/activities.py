@@ -20,11 +20,10 @@ from noetic._harness.home import Home
 from noetic._harness.launch import Launch
 from noetic._runtime.changes import NO_CHANGES
 from noetic._runtime.channels import Channels, Envelope
-from noetic._runtime.effects import DirectEffects, Effect, Halt, Summary, Suspended
+from noetic._runtime.effects import KEYED, DirectEffects, Effect, Halt, Summary, Suspended
 from noetic._runtime.emitter import Emitter
 from noetic._runtime.frame import Frame
 from noetic._runtime.outcomes import Attempt, Failure
-from noetic._runtime.recorder import KEYED
 from noetic._steps.base import Step
 from noetic._temporal import messages
 from noetic._temporal.dispatch import RELAY

@@ -15,13 +15,12 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from noetic._runtime.effects import Effect, Halt, Summary, Suspended, WorkKind, local_effect
+from noetic._runtime.effects import KEYED, Effect, Halt, Summary, Suspended, WorkKind, local_effect
 from noetic._runtime.fingerprints import digest
 from noetic._runtime.frame import Frame
 from noetic._runtime.limits import within
 from noetic._runtime.outcomes import Attempt
-from noetic._runtime.recorder import KEYED
-from noetic._runtime.steps.decide import _earlier
+from noetic._runtime.steps.decide import earlier_reply
 from noetic._runtime.waiting import Line
 from noetic._steps.code import RunCode
 from noetic._steps.nesting import Spawn
@@ -135,7 +134,9 @@ class WorkflowEffects(TemporalRecorder):
     async def do(self, effect: Effect[T], blank: Record, frame: Frame) -> T:
         if effect.kind not in ("group", "race"):
             self.is_catching_up = False
-        is_reused = effect.kind == "decision" and _earlier(effect.target, effect.request, frame)
+        is_reused = effect.kind == "decision" and earlier_reply(
+            effect.target, effect.request, frame
+        )
         if effect.kind in get_args(WorkKind) and not is_reused:
             return await self._work(effect, blank, frame)
         if effect.kind == "pause":

@@ -19,12 +19,11 @@ from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 from noetic._harness.home import Home
 from noetic._harness.launch import Launch
 from noetic._runtime.channels import Channels
-from noetic._runtime.effects import Suspended
+from noetic._runtime.effects import KEYED, Suspended
 from noetic._runtime.fingerprints import digest
 from noetic._runtime.frame import Frame
 from noetic._runtime.outcomes import Failure
 from noetic._runtime.pauses import validate_answer
-from noetic._runtime.recorder import KEYED
 from noetic._temporal import messages
 from noetic._temporal.dispatch import FOR_EVER, WorkflowEffects, echo
 from noetic._temporal.host import Host

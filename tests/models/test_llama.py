@@ -6,7 +6,7 @@ from typing import Literal
 
 import pytest
 
-from noetic import Message, ModelParams, ToolResult, call_model, embed, tool
+from noetic import AgentHarness, Message, ModelParams, ToolResult, call_model, embed, tool
 from noetic.errors import InvalidOutput, ModelError
 from noetic.models import (
     Anthropic,
@@ -69,6 +69,24 @@ async def test_typed_output(build, provider, stream):
         model=build(OpenAIChat, provider, params=SHORT), output=Capital, stream=stream
     )
     assert isinstance((await run(step, "What is the capital of France?"))[0], Capital)
+
+
+@pytest.mark.parametrize("kind", [OpenAIResponses, Anthropic])
+@pytest.mark.parametrize("provider", ["llama.cpp", "openai"])
+async def test_typed_output_that_the_server_does_not_enforce(build, kind, provider, stream):
+    """It takes these protocols' schemas and ignores them, so the model is shown examples."""
+    shown_first = [
+        message
+        for country, city in [("Peru", "Lima"), ("France", "Paris"), ("Peru", "Lima")]
+        for message in (
+            Message("user", f"Capital of {country}?"),
+            Message("assistant", f'{{"city": "{city}"}}'),
+        )
+    ]
+    harness = AgentHarness(model=build(kind, provider, params=SHORT))
+    ctx = harness.create_context(items=shown_first)
+    output = await harness.run(call_model(output=Capital, stream=stream), "Capital of France?", ctx)
+    assert isinstance(output, Capital) and ctx.items[-1].text.startswith("{")
 
 
 @pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses, Anthropic])

@@ -71,7 +71,7 @@ async def run_decide(step: Decide, value: Any, frame: Frame) -> Questions:
 async def _ask(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
     run = frame.scope.run
     # Which repeats are reused depends on timing, so a run that is recorded always reserves.
-    is_free = not run.effects.records and _earlier(target, subject, frame) is not None
+    is_free = not run.effects.records and earlier_reply(target, subject, frame) is not None
     if is_free or not frame.scope.ledger.limited:
         return await _perform(target, subject, frame)
     reply = await _within_budget(target, subject, frame)
@@ -107,7 +107,7 @@ async def _perform(target: DecisionTarget, subject: Subject, frame: Frame) -> De
 
 async def fetch_decision(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply:
     step, run = target.step, frame.scope.run
-    if earlier := _earlier(target, subject, frame):
+    if earlier := earlier_reply(target, subject, frame):
         return replace(earlier, usage=NO_USAGE)
     model = run.models.decider(target.model)
     if step.calibration is not None:
@@ -135,7 +135,7 @@ def _request(step: Decide, subject: Subject) -> DecisionRequest:
     )
 
 
-def _earlier(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply | None:
+def earlier_reply(target: DecisionTarget, subject: Subject, frame: Frame) -> DecisionReply | None:
     return frame.scope.run.decisions.get(_reuse_key(target, subject)) if target.step.reuse else None
 
 
