@@ -1,5 +1,6 @@
 """Standard agent patterns. Each is a function that gives an ordinary `Step`."""
 
+from noetic._index.sqlite import SQLiteIndex
 from noetic._patterns.attempts import Accepted, Check
 from noetic._patterns.errors import NoRoute, NoSolution, PlanFailed
 from noetic._patterns.generate_test_repair import Draft, generate_test_repair
@@ -10,7 +11,6 @@ from noetic._patterns.rag_agent import CitedAnswer, rag_agent
 from noetic._patterns.react import react
 from noetic._patterns.router import router
 from noetic._patterns.self_consistency import Consensus, self_consistency
-from noetic._patterns.sqlite_index import SQLiteIndex
 from noetic._patterns.state_machine import MachineResult, Trigger, Visit, state_machine
 from noetic._patterns.supervisor import supervisor, worker
 from noetic._patterns.tool_loop import tool_loop

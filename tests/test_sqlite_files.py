@@ -9,6 +9,7 @@ from noetic.errors import ConfigError, JournalError, StoreError
 from noetic.journal import SQLiteJournal
 from noetic.layers import SQLiteStore
 from noetic.models import SQLiteCache
+from noetic.patterns import SQLiteIndex
 
 
 async def use_journal(path):
@@ -19,6 +20,7 @@ KINDS = {
     "journal": (use_journal, JournalError),
     "store": (lambda path: SQLiteStore(path).load("k"), StoreError),
     "cache": (lambda path: SQLiteCache(path).load("k"), ConfigError),
+    "index": (lambda path: SQLiteIndex(path).search("k"), ConfigError),
 }
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 

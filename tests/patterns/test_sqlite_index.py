@@ -149,8 +149,8 @@ async def test_embedding_a_query_counts_towards_the_run(path):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ("PRAGMA user_version = 2", "version 2.*Upgrade"),
-        ("PRAGMA application_id = 0", "another kind of database"),
+        ("PRAGMA user_version = 2", "format 2.*Upgrade"),
+        ("PRAGMA application_id = 0", "not a noetic index"),
         ("UPDATE embedding SET model = 'other'", "from other"),
     ],
 )
@@ -165,6 +165,6 @@ def test_a_file_that_does_not_fit_is_refused_and_left_alone(path, change, compla
 
 def test_a_bad_path_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("Not a database. " * 20)
-    for path in (tmp_path / "notes.txt", tmp_path, tmp_path / "no/folder", ":memory:"):
+    for path in (tmp_path / "notes.txt", tmp_path, ":memory:"):
         with pytest.raises(ConfigError, match="index"):
             SQLiteIndex(path)

@@ -7,36 +7,37 @@ import sqlite3
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
 from noetic import AgentHarness, Context, embed
-from noetic._patterns.common import check_count
 from noetic._patterns.index import Passage
+from noetic._values import bounds
+from noetic._values.sqlite_files import FileFormat, SQLiteFile
 from noetic.errors import ConfigError
 from noetic.models import EmbeddingModel
 
 T = TypeVar("T")
 
-_APPLICATION_ID = 0x4E4F4958  # "NOIX"
-_VERSION = 1
-_SCHEMA = (
-    """CREATE TABLE passages (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
-        text TEXT NOT NULL, metadata TEXT NOT NULL, vector BLOB)""",
-    "CREATE INDEX unembedded ON passages (number) WHERE vector IS NULL",
-    "CREATE TABLE embedding (model TEXT NOT NULL, dimensions INTEGER NOT NULL)",
-    """CREATE VIRTUAL TABLE words USING fts5 (text, content=passages, content_rowid=number,
-        tokenize='porter unicode61 remove_diacritics 2')""",
-    """CREATE TRIGGER added AFTER INSERT ON passages BEGIN
-        INSERT INTO words (rowid, text) VALUES (new.number, new.text); END""",
-    """CREATE TRIGGER removed AFTER DELETE ON passages BEGIN
-        INSERT INTO words (words, rowid, text) VALUES ('delete', old.number, old.text); END""",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_VERSION}",
+_FORMAT = FileFormat(
+    noun="index",
+    application_id=b"NOIX",
+    version=1,
+    schema=(
+        """CREATE TABLE passages (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
+            text TEXT NOT NULL, metadata TEXT NOT NULL, vector BLOB)""",
+        "CREATE INDEX unembedded ON passages (number) WHERE vector IS NULL",
+        "CREATE TABLE embedding (model TEXT NOT NULL, dimensions INTEGER NOT NULL)",
+        """CREATE VIRTUAL TABLE words USING fts5 (text, content=passages, content_rowid=number,
+            tokenize='porter unicode61 remove_diacritics 2')""",
+        """CREATE TRIGGER added AFTER INSERT ON passages BEGIN
+            INSERT INTO words (rowid, text) VALUES (new.number, new.text); END""",
+        """CREATE TRIGGER removed AFTER DELETE ON passages BEGIN
+            INSERT INTO words (words, rowid, text) VALUES ('delete', old.number, old.text); END""",
+    ),
+    error=lambda problem, hint: ConfigError(problem, code="INVALID_INDEX", hint=hint),
 )
 # Everything in ASCII but letters and digits, so no quote or operator reaches the query.
 _SEPARATORS = re.compile(r"[\s\x00-/:-@\[-`{-\x7f\ud800-\udfff]+")
@@ -58,17 +59,14 @@ class SQLiteIndex:
     def __init__(
         self, path: str | os.PathLike[str], *, model: str | EmbeddingModel | None = None
     ) -> None:
-        if os.fspath(path) in ("", ":memory:"):
-            raise ConfigError("An index needs a file.", code="INVALID_INDEX", hint="Give a path.")
         if model is not None and find_spec("numpy") is None:
             hint = 'Install it with: pip install "noetic[local]"'
             raise ConfigError("Search by meaning needs numpy.", code="MISSING_EXTRA", hint=hint)
-        self._path = Path(path).absolute()
+        self._file = SQLiteFile(_FORMAT, path)
         self._embed = None if model is None else embed(model)
         self._model = model if model is None or isinstance(model, str) else model.name
         self._harness = AgentHarness(name="index")
-        is_new = not self._path.is_file() or not self._path.stat().st_size
-        self._transact(self._prepare, "IMMEDIATE" if is_new else "DEFERRED")
+        self._file.transact(self._check_model, writes=False)
 
     async def add(self, passages: Iterable[Passage], /) -> None:
         """Store the passages, all or none, in place of any with the same ids.
@@ -105,7 +103,7 @@ class SQLiteIndex:
 
         With `ctx`, embedding the query counts towards that run's usage and budget.
         """
-        check_count(limit, "The limit of a search")
+        bounds.count(limit, "The limit of a search")
         words = list(dict.fromkeys(filter(None, _SEPARATORS.split(query))))[:_MOST_WORDS]
         if not words:
             return []
@@ -125,7 +123,7 @@ class SQLiteIndex:
             rows = (db.execute(select, (number,)).fetchone() for number in best)
             return [Passage(name, text, json.loads(metadata)) for name, text, metadata in rows]
 
-        return await anyio.to_thread.run_sync(self._transact, find)
+        return await self._read(find)
 
     async def _vectors(
         self, texts: Sequence[str], ctx: Context[object] | None = None
@@ -136,9 +134,7 @@ class SQLiteIndex:
 
     async def _embed_batch(self) -> bool:
         select = f"SELECT id, text FROM passages WHERE vector IS NULL LIMIT {_BATCH}"
-        rows = await anyio.to_thread.run_sync(
-            self._transact, lambda db: db.execute(select).fetchall()
-        )
+        rows = await self._read(lambda db: db.execute(select).fetchall())
         vectors = await self._vectors([text for _, text in rows])
 
         def store(db: sqlite3.Connection) -> None:
@@ -172,39 +168,18 @@ class SQLiteIndex:
         """Refuse vectors that cannot be compared with those stored. Say whether any are."""
         stored = db.execute("SELECT model, dimensions FROM embedding").fetchone()
         if stored and self._model and stored != (self._model, dimensions or stored[1]):
-            raise self._unusable(
-                f"its vectors are from {stored[0]}, with {stored[1]} dimensions, "
-                f"and do not match those of {self._model}",
+            raise self._file.fault(
+                f"has vectors from {stored[0]}, with {stored[1]} dimensions, "
+                f"which do not match those of {self._model}",
                 "Use that model, or build another index.",
             )
         return stored is not None
 
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        if db.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
-            for statement in _SCHEMA:
-                db.execute(statement)
-        elif db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-            raise self._unusable("it is another kind of database", "Give another path.")
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if version > _VERSION:
-            problem = f"its format is version {version}, and this library reads up to {_VERSION}"
-            raise self._unusable(problem, "Upgrade noetic.")
-        self._check_model(db)
+    async def _read(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await anyio.to_thread.run_sync(lambda: self._file.transact(work, writes=False))
 
     async def _write(self, work: Callable[[sqlite3.Connection], object]) -> None:
-        await anyio.to_thread.run_sync(self._transact, work, "IMMEDIATE")
-
-    def _transact(self, work: Callable[[sqlite3.Connection], T], mode: str = "DEFERRED") -> T:
-        try:
-            with closing(sqlite3.connect(self._path, timeout=30, isolation_level=None)) as db, db:
-                db.execute(f"BEGIN {mode}")
-                return work(db)
-        except sqlite3.Error as error:
-            raise self._unusable(str(error), "Check the file and its folder.") from error
-
-    def _unusable(self, problem: str, hint: str) -> ConfigError:
-        message = f"The index {self._path} cannot be used: {problem}."
-        return ConfigError(message, code="INVALID_INDEX", hint=hint)
+        await anyio.to_thread.run_sync(lambda: self._file.transact(work, writes=True))
 
 
 def _row(passage: Passage) -> tuple[str, str, str]:

@@ -1,0 +1,1 @@
+"""Stores for the `Index` that `rag_agent` searches."""
