@@ -333,7 +333,11 @@ class AgentHarness(Threads):
     async def __aenter__(self) -> Self:
         home = Home.of(self)
         if home.background is not None:
-            raise ConfigError("This harness is already open.", code="HARNESS_ALREADY_OPEN")
+            raise ConfigError(
+                "This harness is already open.",
+                code="HARNESS_ALREADY_OPEN",
+                hint="Enter it once, around all its runs.",
+            )
         home.background = await anyio.create_task_group().__aenter__()
         home.borrow()
         return self

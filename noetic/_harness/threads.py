@@ -176,6 +176,7 @@ class Threads(ABC):
             raise ConfigError(
                 f"The harness got unknown options: {', '.join(sorted(unknown))}.",
                 code="UNKNOWN_OPTION",
+                hint="Check their spelling against AgentHarness.",
             )
         graph, store, projection = (
             options.get("agent_graph"),

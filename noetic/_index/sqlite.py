@@ -76,7 +76,11 @@ class SQLiteIndex:
         """
         rows = [_row(passage) for passage in passages]
         if twice := [name for name, count in Counter(row[0] for row in rows).items() if count > 1]:
-            raise ConfigError(f"Two passages have the id {twice[0]!r}.", code="INVALID_PASSAGE")
+            raise ConfigError(
+                f"Two passages have the id {twice[0]!r}.",
+                code="INVALID_PASSAGE",
+                hint="Give each its own.",
+            )
 
         def store(db: sqlite3.Connection) -> None:
             changed = "DELETE FROM passages WHERE id = ? AND text != ?"

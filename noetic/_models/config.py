@@ -106,4 +106,8 @@ def _checked(config: Mapping[str, object]) -> _Config:
     except ValidationError as error:
         problem = explain(error)
     # Raised out here, because pydantic's error quotes the values, and one may be a key.
-    raise ConfigError(f"The model's config is wrong: {problem}.", code="INVALID_CONFIG")
+    raise ConfigError(
+        f"The model's config is wrong: {problem}.",
+        code="INVALID_CONFIG",
+        hint="The manual's page on models lists the keys.",
+    )

@@ -154,7 +154,11 @@ def _check(
     entries: Collection[str],
 ) -> None:
     if not terminal:
-        raise ConfigError(f"{id} has no terminal state.", code="INVALID_MACHINE")
+        raise ConfigError(
+            f"{id} has no terminal state.",
+            code="INVALID_MACHINE",
+            hint="Name at least one in terminal=.",
+        )
     states = [*transitions, *terminal]
     _check_known(id, "initial", initial, states)
     for state in entries:

@@ -141,6 +141,7 @@ def check_message(channel: Channel[Any], value: object) -> None:
             f"The channel {channel.name!r} carries {type_name(channel.type)}, "
             f"and was sent {type(value).__name__}: {problem}.",
             code="INVALID_MESSAGE",
+            hint="Convert the value, or widen the channel's type.",
         )
 
 

@@ -180,6 +180,7 @@ def checked_cell(key: State[T], value: T) -> Live:
             f"The state {key.name!r} holds {type_name(key.type)}, "
             f"and was given {type(value).__name__}: {problem}.",
             code="INVALID_STATE",
+            hint="Convert the value, or widen the State's type.",
         )
     return Live(key, copy.deepcopy(value))
 
@@ -193,6 +194,8 @@ def latest_answers(ctx: Context[Any], questions: type[Q]) -> Q:
     answers: Q | None = ctx.get(answers_key(questions))
     if answers is None:
         raise ConfigError(
-            f"No decide step on this path has answered {questions.__name__} yet.", code="NO_ANSWERS"
+            f"No decide step on this path has answered {questions.__name__} yet.",
+            code="NO_ANSWERS",
+            hint="Read answers after that decide step, or in a case of its route.",
         )
     return answers

@@ -163,6 +163,8 @@ def _fields(
     if not isinstance(question, str):
         question = functions.callback(question, f"The question of {name}")
     elif not question.strip():
-        raise ConfigError(f"{name} has a blank question.", code="EMPTY_QUESTION")
+        raise ConfigError(
+            f"{name} has a blank question.", code="EMPTY_QUESTION", hint="Give the text to show."
+        )
     rounds = bounds.count(max_rounds, f"max_rounds of {name}")
     return {"question": question, "accept": accept, "max_rounds": rounds, **fields}

@@ -87,7 +87,11 @@ class Step(Generic[Ctx_contra, I_contra, O_co]):
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id.strip():
-            raise ConfigError(f"A {self.kind} step has the id {self.id!r}.", code="EMPTY_STEP_ID")
+            raise ConfigError(
+                f"A {self.kind} step has the id {self.id!r}.",
+                code="EMPTY_STEP_ID",
+                hint="Give some text, or leave id out.",
+            )
         object.__setattr__(self, "_segment", path_segment(self.id))
 
     @property
@@ -207,6 +211,7 @@ def named(options: StepOptions, default_id: str) -> dict[str, Any]:
         raise ConfigError(
             f"{default_id} got unknown options: {', '.join(sorted(unknown))}.",
             code="UNKNOWN_OPTION",
+            hint="Check their spelling against the builder's docstring.",
         )
     given = options.get("id")
     name = default_id if given is None else given

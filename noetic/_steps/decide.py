@@ -135,7 +135,11 @@ def decide(
 
 def as_decide(step: object, where: str) -> Decide:
     if not isinstance(step, Decide):
-        raise ConfigError(f"{where} needs a decide step, and got {step!r}.", code="NOT_A_DECIDE")
+        raise ConfigError(
+            f"{where} needs a decide step, and got {step!r}.",
+            code="NOT_A_DECIDE",
+            hint="Give what decide(...) returns, not a sequence that holds it.",
+        )
     return step
 
 

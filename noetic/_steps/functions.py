@@ -33,7 +33,11 @@ class Callback:
 def callback(function: object, role: str, *, arguments: int = 1) -> Callback:
     """Check that `function` takes that many arguments, and perhaps the context after them."""
     if not callable(function):
-        raise ConfigError(f"{role} is {function!r}, which is not a function.", code="NOT_CALLABLE")
+        raise ConfigError(
+            f"{role} is {function!r}, which is not a function.",
+            code="NOT_CALLABLE",
+            hint="Pass the function itself, uncalled.",
+        )
     signature = signature_of(function)
     if signature is None:
         return Callback(function, False)

@@ -43,6 +43,8 @@ def invoke_tool(
     unknown = set(args or ()) - set(schema.get("properties", ()))
     if unknown and schema.get("additionalProperties") is False:
         raise ConfigError(
-            f"The tool {tool.name} has no argument {min(unknown)!r}.", code="UNKNOWN_ARGUMENT"
+            f"The tool {tool.name} has no argument {min(unknown)!r}.",
+            code="UNKNOWN_ARGUMENT",
+            hint="Use the names of its parameters.",
         )
     return InvokeTool(tool=tool, args=dict(args or {}), **named(options, tool.name))

@@ -186,6 +186,7 @@ class Layer(Generic[S]):
             raise ConfigError(
                 f"The layer {name} got unknown options: {', '.join(sorted(unknown))}.",
                 code="UNKNOWN_OPTION",
+                hint="Check their spelling against LayerOptions.",
             )
         if not isinstance(self.slot, int | float) or not math.isfinite(self.slot):
             raise _invalid(f"The slot of {name} is {self.slot!r}.", "Give a finite number.")

@@ -164,7 +164,11 @@ def loop(
         bounds.one_of(on_error, f"on_error of {name}", "retry", "skip", "abort")
     parking = bounds.seconds(park_timeout, f"park_timeout of {name}", allow_zero=True)
     if parking and inbox is None:
-        raise ConfigError(f"{name} has a park_timeout but no inbox.", code="CONFLICTING_OPTIONS")
+        raise ConfigError(
+            f"{name} has a park_timeout but no inbox.",
+            code="CONFLICTING_OPTIONS",
+            hint="Give an inbox, or drop park_timeout.",
+        )
     prepare, wants_verdict = _preparer(prepare_next, f"prepare_next of {name}")
     limit = None if max_iterations == math.inf else max_iterations
     body = as_step(steps, name)

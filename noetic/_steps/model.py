@@ -267,6 +267,7 @@ def wire_choice(choice: ToolChoice, tools: Mapping[str, AnyTool]) -> ToolChoice:
     raise ConfigError(
         f"tool_choice requires {choice.name or 'a tool'}, but the tools are {list(tools)}.",
         code="UNKNOWN_TOOL_CHOICE",
+        hint="Add it to tools, or drop tool_choice.",
     )
 
 

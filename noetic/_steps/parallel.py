@@ -286,7 +286,11 @@ def in_parallel(
             hint="Use .map(...) to change the winner's output.",
         )
     if isinstance(paths, list | tuple) and not paths:
-        raise ConfigError(f"{name} has an empty list of paths.", code="EMPTY_STEP_ARRAY")
+        raise ConfigError(
+            f"{name} has an empty list of paths.",
+            code="EMPTY_STEP_ARRAY",
+            hint="Give at least one step.",
+        )
     return InParallel(
         paths=functions.callback(paths, "paths") if callable(paths) else as_paths(paths, name),
         mode=mode,

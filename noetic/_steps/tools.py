@@ -164,7 +164,9 @@ def _build(
         arguments = from_signature(fn, notes) if parameters is None else from_schema(fn, parameters)
     name = default_name if name is None else name
     if not name.strip():
-        raise ConfigError("A tool has a blank name.", code="EMPTY_TOOL_NAME")
+        raise ConfigError(
+            "A tool has a blank name.", code="EMPTY_TOOL_NAME", hint="Give name= some text."
+        )
     functions.check_plain(needs_approval, f"needs_approval of {name}", takes=("arguments",))
     check_attempts(name, retry, at_most_once, recorded=not is_step)
     return Tool(

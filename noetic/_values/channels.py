@@ -42,7 +42,9 @@ def channel(
         external: Share it between the harness's runs, and with `harness.channel_handle`.
     """
     if not name.strip():
-        raise ConfigError("A channel has a blank name.", code="EMPTY_NAME")
+        raise ConfigError(
+            "A channel has a blank name.", code="EMPTY_NAME", hint="Give it some text."
+        )
     bounds.one_of(mode, f"The mode of channel {name!r}", "queue", "value", "topic")
     bounds.count(capacity, f"The capacity of channel {name!r}")
     return Channel(name, type, mode, capacity, external)

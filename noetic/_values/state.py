@@ -23,7 +23,9 @@ class State(Generic[T]):
         self, name: str, type: TypeForm[T], *, default: T, merge: Callable[[T, T], T] | None = None
     ) -> None:
         if not name.strip():
-            raise ConfigError("A State has a blank name.", code="EMPTY_NAME")
+            raise ConfigError(
+                "A State has a blank name.", code="EMPTY_NAME", hint="Give it some text."
+            )
         self.name: str = name
         self.type: object = type
         self.default: T = default
