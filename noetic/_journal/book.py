@@ -26,6 +26,8 @@ _NUL = "\\u0000"
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _LONG = re.compile(rf'"[^"]{{{_SHARED_FROM - 2}}}')
 _REFERENCE = re.compile(r'"\\u0000(\d+)"')
+# A run with no parallel paths gives way to other tasks only this often.
+_WRITES_PER_CHECKPOINT = 16
 
 
 class Book:
@@ -85,6 +87,8 @@ class OpenBook(Book):
         self._last_number = max(map(int, self._numbers.values()), default=0)
         self._uses = Counter(n for key in entries for n in self._references(key))
         self._unsaved: dict[str, str | None] = {}
+        self._quick_write = getattr(claim, "write_at_once", None)
+        self._writes = 0
         self._turn = anyio.Lock(fast_acquire=True)
         self._failure: JournalError | None = None
 
@@ -93,6 +97,8 @@ class OpenBook(Book):
         for key, text in entries.items():
             self._put(key, text)
         batch = self._unsaved
+        if self._write_at_once(batch):
+            return
         with anyio.CancelScope(shield=True):
             await checkpoint()  # Other paths that are ready join the batch.
             if batch or self._failure:
@@ -101,6 +107,23 @@ class OpenBook(Book):
 
     async def erase(self) -> None:
         await self._claim.write(dict.fromkeys(self.entries))
+
+    def _write_at_once(self, batch: dict[str, str | None]) -> bool:
+        """Skip the shield and the lock when the store is quick, and no path could share a commit."""
+        self._writes += 1
+        if self._quick_write is None or self._failure or self._turn.locked():
+            return False
+        if not self._writes % _WRITES_PER_CHECKPOINT or "[" in "".join(batch):
+            return False
+        try:
+            if not batch or not self._quick_write(batch):
+                return False
+        except JournalError as error:
+            self._failure = error
+            raise
+        batch.clear()
+        self._unsaved = {}
+        return True
 
     async def _commit(self, batch: dict[str, str | None]) -> None:
         if batch and self._failure is None:

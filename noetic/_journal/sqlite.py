@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -189,20 +190,24 @@ class _SQLiteClaim:
         return True
 
     async def write(self, entries: Mapping[str, str | None], /) -> None:
-        journal = self._journal
+        if not self.write_at_once(entries):
+            await _in_thread(
+                lambda: self._journal._use(partial(self._commit, entries), create=True)
+            )
+
+    def write_at_once(self, entries: Mapping[str, str | None], /) -> bool:
+        """Write them if that needs no waiting, and say whether it was done."""
         if self._is_released:
             raise lost_claim(self._run_id)
+        is_small = sum([len(text or "") + 200 for text in entries.values()]) < _SMALL
+        return is_small and self._journal._use_at_once(partial(self._commit, entries))
 
-        def commit(database: sqlite3.Connection) -> None:
-            began = time.perf_counter()
-            self._write(database, entries)
-            # One slow commit, such as a checkpoint, says little about the next.
-            took = min(time.perf_counter() - began, 4 * _QUICK)
-            journal._commit_time += (took - journal._commit_time) / 8
-
-        is_small = sum(len(text or "") + 200 for text in entries.values()) < _SMALL
-        if not (is_small and journal._use_at_once(commit)):
-            await _in_thread(lambda: journal._use(commit, create=True))
+    def _commit(self, entries: Mapping[str, str | None], database: sqlite3.Connection) -> None:
+        began = time.perf_counter()
+        self._write(database, entries)
+        # One slow commit, such as a checkpoint, says little about the next.
+        took = min(time.perf_counter() - began, 4 * _QUICK)
+        self._journal._commit_time += (took - self._journal._commit_time) / 8
 
     async def release(self) -> None:
         self._is_released = True
