@@ -16,9 +16,11 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
+
+from anyio.from_thread import start_blocking_portal
 
 from noetic import AgentHarness, call_model, for_each, loop, run_code, until
 from noetic.journal import SQLiteJournal
@@ -26,6 +28,7 @@ from noetic.testing import ScriptedModel
 
 STEPS, ROUNDS, PATHS, TURNS = 500, 9, 200, 50
 Runner = Callable[[], object]
+_kept_open = ExitStack()
 _numbers = itertools.count()
 
 
@@ -57,6 +60,15 @@ def noetic(folder: Path) -> Runner:
     harness = AgentHarness(journal=SQLiteJournal(folder / "noetic.db"))
     steps = loop(add_one, until=until.max_steps(STEPS))
     return lambda: check(harness.run_sync(steps, 0), STEPS)
+
+
+def noetic_open(folder: Path) -> Runner:
+    """Inside `async with harness`, which keeps the file open as the others keep theirs."""
+    harness = AgentHarness(journal=SQLiteJournal(folder / "open.db"))
+    steps = loop(add_one, until=until.max_steps(STEPS))
+    portal = _kept_open.enter_context(start_blocking_portal())
+    _kept_open.enter_context(portal.wrap_async_context_manager(harness))
+    return lambda: check(portal.call(harness.run, steps, 0), STEPS)
 
 
 def langgraph(folder: Path) -> Runner:
@@ -114,7 +126,7 @@ def timed(run: Runner) -> float:
 
 def time_steps(folder: Path) -> None:
     runners: dict[str, Runner] = {}
-    for build in (bare, noetic, langgraph, dbos):
+    for build in (bare, noetic, noetic_open, langgraph, dbos):
         try:
             runners[build.__name__] = build(folder)
         except ImportError:
@@ -125,11 +137,13 @@ def time_steps(folder: Path) -> None:
         each = statistics.median(times[name] for times in rounds) / STEPS
         ratios = [times[name] / times["bare"] for times in rounds]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"  {name:10} {each * 1e6:7.0f} µs  {statistics.median(ratios):5.2f}x  ({spread})")
+        print(f"  {name:12} {each * 1e6:7.0f} µs  {statistics.median(ratios):5.2f}x  ({spread})")
     harness = AgentHarness(journal=SQLiteJournal(folder / "noetic.db"))
     whole = statistics.median(timed(lambda: harness.run_sync(add_one, 0)) for _ in range(21))
     commit = statistics.median(times["bare"] for times in rounds) / STEPS
-    print(f"A whole run of one step: {whole * 1e3:.1f} ms, {whole / commit:.0f} bare commits")
+    print(
+        f"One step on a bare harness: {whole * 1e3:.1f} ms, {whole / commit:.0f} bare commits"
+    )
 
 
 def count_commits(folder: Path) -> None:
@@ -220,7 +234,7 @@ def measure_space(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, _kept_open:
         measure_space(Path(name))
         count_commits(Path(name))
         time_steps(Path(name))

@@ -109,7 +109,7 @@ class OpenBook(Book):
         await self._claim.write(dict.fromkeys(self.entries))
 
     def _write_at_once(self, batch: dict[str, str | None]) -> bool:
-        """Skip the shield and the lock when the store is quick, and no path could share a commit."""
+        """Skip the shield and the lock if the store is quick, and no path could share a commit."""
         self._writes += 1
         if self._quick_write is None or self._failure or self._turn.locked():
             return False

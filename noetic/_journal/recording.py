@@ -41,6 +41,8 @@ async def run_recorded(
     is_resume: bool,
 ) -> Any:
     run, outline = frame.scope.run, outline_of(step)
+    if hold := getattr(journal, "_hold", None):
+        run.resources.get(hold)
     async with AsyncExitStack() as stack:
         book: Book
         try:

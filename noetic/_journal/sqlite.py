@@ -45,7 +45,8 @@ _THREADS: RunVar[anyio.CapacityLimiter] = RunVar("noetic_journal_threads")
 class SQLiteJournal(BaseJournal):
     """Keeps runs in a SQLite file, which the processes of one machine may share.
 
-    The file is made by the first run, and is open only while it is in use.
+    The file is made by the first run, and is open only while it is in use, or inside
+    `async with harness`.
 
     Args:
         path: The file, on a local disk.
@@ -73,6 +74,7 @@ class SQLiteJournal(BaseJournal):
         self._database: sqlite3.Connection | None = None
         self._owner: owners.Owner | None = None
         self._claims: set[str] = set()
+        self._holds: set[_Hold] = set()
         self._commit_time = 0.0
 
     async def claim(self, run_id: str, /) -> Claim | None:
@@ -98,6 +100,9 @@ class SQLiteJournal(BaseJournal):
 
     async def find(self, key: str, /) -> dict[str, str]:
         return {run: text for run, _, text in await self._select("key >= 'a' AND key = ?", key)}
+
+    def _hold(self) -> _Hold:
+        return _Hold(self)
 
     def __repr__(self) -> str:
         return f"SQLiteJournal({str(self.path)!r})"
@@ -155,12 +160,28 @@ class SQLiteJournal(BaseJournal):
             self._lock.release()
 
     def _close_if_idle(self) -> None:
-        if not self._claims:
+        if not self._claims and not self._holds:
             if self._owner is not None:
                 self._owner.stop()
             if self._database is not None:
                 self._database.close()
             self._owner = self._database = None
+
+
+class _Hold:
+    """Keeps the file open between runs, since opening and closing it cost dozens of commits."""
+
+    def __init__(self, journal: SQLiteJournal) -> None:
+        self._journal = journal
+        journal._holds.add(self)
+
+    async def aclose(self) -> None:
+        def let_go() -> None:
+            with self._journal._lock:
+                self._journal._holds.discard(self)
+                self._journal._close_if_idle()
+
+        await _in_thread(let_go)
 
 
 class _SQLiteClaim:

@@ -209,3 +209,10 @@ async def test_parallel_paths_share_commits():
     await AgentHarness(journal=journal).run(each, [""] * 100, run_id="r")
     assert sum(node.kind == "code" for node in flattened((await journal.inspect("r")).steps)) == 100
     assert journal.writes < 15
+
+
+async def test_an_open_harness_keeps_the_file_open_between_runs_and_then_closes_it(path):
+    async with AgentHarness(journal=SQLiteJournal(path)) as harness:
+        await harness.run(run_code(abs), -1)
+        assert path.with_name(f"{path.name}-wal").exists()
+    assert list(path.parent.iterdir()) == [path]
