@@ -141,9 +141,7 @@ def time_steps(folder: Path) -> None:
     harness = AgentHarness(journal=SQLiteJournal(folder / "noetic.db"))
     whole = statistics.median(timed(lambda: harness.run_sync(add_one, 0)) for _ in range(21))
     commit = statistics.median(times["bare"] for times in rounds) / STEPS
-    print(
-        f"One step on a bare harness: {whole * 1e3:.1f} ms, {whole / commit:.0f} bare commits"
-    )
+    print(f"One step on a bare harness: {whole * 1e3:.1f} ms, {whole / commit:.0f} bare commits")
 
 
 def count_commits(folder: Path) -> None:

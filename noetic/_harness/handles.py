@@ -10,6 +10,7 @@ import anyio
 
 from noetic._harness.launch import Launch
 from noetic._runtime.emitter import EventQueue
+from noetic._runtime.limits import is_stray_cancellation
 from noetic._steps.base import O_co
 from noetic._values import bounds
 from noetic._values.bounds import Duration
@@ -72,9 +73,11 @@ class RunHandle(Generic[O_co]):
             self._output = await self._launch.go()
         except Exception as error:
             self._error = error
-        except BaseException:
-            self._error = Aborted("The run was cancelled, because its owner's block ended.")
-            raise
+        except BaseException as error:
+            if not is_stray_cancellation(error):
+                self._error = Aborted("The run was cancelled, because its owner's block ended.")
+                raise
+            self._error = Aborted("A step raised CancelledError, though the run was not cancelled.")
         finally:
             self._ended.set()
             if self._launch.stream is not None:

@@ -148,8 +148,10 @@ class Launch:
                 return await within(
                     lambda: self._execute(value, frame), self.timeout, self.budget, None
                 )
-        except BaseExceptionGroup as group:  # From a task group in the user's own code.
+        except BaseExceptionGroup as group:  # From a task group: ours, or the user's own.
             signals = _leaves(group)
+            if len(signals) == 1 and isinstance(signals[0], SystemExit | KeyboardInterrupt):
+                raise signals[0] from None
             if not all(isinstance(leaf, Suspended | Halt | Exception) for leaf in signals):
                 raise
         halts = [leaf for leaf in signals if isinstance(leaf, Halt)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import anyio
 
+from noetic._runtime.limits import is_stray_cancellation
 from noetic._runtime.waiting import Line
 from noetic._values.events import Event, EventsDropped
 
@@ -52,7 +53,9 @@ class EventQueue:
         while (event := await self.get()) is not None:
             try:
                 await listener(event)
-            except Exception:
+            except BaseException as error:
+                if not isinstance(error, Exception) and not is_stray_cancellation(error):
+                    raise
                 logger.exception("The listener %r failed on %s", listener, type(event).__name__)
             await anyio.lowlevel.checkpoint_if_cancelled()
 

@@ -16,7 +16,7 @@ from noetic._runtime.effects import Halt, Suspended, Tasks, local_effect
 from noetic._runtime.frame import Frame
 from noetic._runtime.scope import Capture
 from noetic._steps.parallel import Fulfilled, Mode, Rejected
-from noetic._values.errors import NoeticError, RaceLost, located
+from noetic._values.errors import NoeticError, RaceLost, StepError, located
 
 # Runs one path: `work(what, input, frame)`.
 Work: TypeAlias = Callable[[Any, Any, Frame], Awaitable[Any]]
@@ -95,6 +95,7 @@ class _Fan:
         self._base = frame.scope.branch.fork()
         self._states: dict[int, Mapping[str, Cell]] = {}
         self._paused: dict[int, Suspended] = {}
+        self._cancelled: int | None = None
         self._fatal: BaseException | None = None
 
     async def run(self, jobs: Jobs, first: int = 0) -> None:
@@ -113,6 +114,13 @@ class _Fan:
                 self._stop(error, tasks)
         if self._fatal is not None:
             raise self._fatal
+        if self._cancelled is not None and self.winner is None:
+            # On asyncio, a path that awaits a cancelled future stops its group, and quietly.
+            raise StepError(
+                "This path raised CancelledError, though the run was not cancelled. "
+                "Catch it where the step awaits a task or a future of its own.",
+                path=f"{self.frame.path}[{self._cancelled}]",
+            )
         if self._paused and self.winner is None:
             paused = self._paused
             raise Suspended([r for index in sorted(paused) for r in paused[index].requests])
@@ -144,6 +152,9 @@ class _Fan:
         except Halt as halt:
             self._fatal = halt
             tasks.cancel()
+        except anyio.get_cancelled_exc_class():
+            self._cancelled = index if self._cancelled is None else self._cancelled
+            raise
         else:
             if not self._is_over:
                 self.results[index] = value

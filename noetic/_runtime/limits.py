@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -20,6 +21,12 @@ def running_loop() -> anyio.lowlevel.EventLoopToken | None:
         return anyio.lowlevel.current_token()
     except RuntimeError:
         return None
+
+
+def is_stray_cancellation(error: BaseException) -> bool:
+    """On asyncio, awaiting a cancelled future raises one, and a task group would obey it."""
+    is_cancellation = isinstance(error, anyio.get_cancelled_exc_class())
+    return is_cancellation and anyio.current_effective_deadline() != -math.inf
 
 
 class Abort:

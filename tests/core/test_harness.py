@@ -24,7 +24,7 @@ from noetic import (
     until,
 )
 from noetic.testing import ScriptedModel
-from tests.support.steps import after, increment, inline, run
+from tests.support.steps import after, await_cancelled_future, increment, inline, run
 
 virtual_clock = pytest.mark.virtual_clock
 MINE = State("mine", int, default=-1)
@@ -240,3 +240,13 @@ async def test_idempotency_keys_differ_by_path_and_by_run():
     first, again, other = [await run(keys, [0, 0], run_id=name) for name in "aab"]
     assert first == again
     assert len({*first, *other}) == 4
+
+
+def test_a_stray_cancellation_in_a_listener_or_a_detached_run_cancels_nothing_else():
+    async def main():
+        async with AgentHarness(listeners=[await_cancelled_future]) as harness:
+            with pytest.raises(errors.Aborted, match="CancelledError"):
+                await harness.detached_spawn(run_code(await_cancelled_future), None)
+            return await harness.run(after(0, "fine"), None)
+
+    assert anyio.run(main) == "fine"

@@ -1,8 +1,10 @@
 import itertools
 import operator
+import sys
 
 import anyio
 import pytest
+import trio
 
 from noetic import (
     AgentHarness,
@@ -18,7 +20,7 @@ from noetic import (
     spawn,
 )
 from noetic.testing import ScriptedModel
-from tests.support.steps import after, increment, inline, run
+from tests.support.steps import after, await_cancelled_future, increment, inline, run
 
 pytestmark = pytest.mark.virtual_clock
 TOTAL = State("total", int, default=0, merge=operator.add)
@@ -159,3 +161,15 @@ async def test_a_spawn_copies_state_keeps_its_own_and_times_out():
     with pytest.raises(errors.StepTimeout, match="/spawn#0: "):
         await run(spawn(after(9, "slow", log), timeout=2))
     assert (anyio.current_time(), log) == (2, [("cancelled", "slow")])
+
+
+@pytest.mark.parametrize("mode", ["all", "settle", "race"])
+def test_a_stray_cancellation_in_a_path_is_an_error_and_not_a_result(mode):
+    paths = [after(60, 1), run_code(await_cancelled_future)]
+    with pytest.raises(errors.StepError, match=r"\[1\]: .*CancelledError"):
+        AgentHarness().run_sync(in_parallel(paths, mode=mode), None)
+
+
+def test_an_exit_in_a_path_is_not_wrapped_in_a_group():
+    with pytest.raises(SystemExit):
+        trio.run(run, in_parallel([inline(sys.exit), after(60, 1)]), 3)

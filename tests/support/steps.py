@@ -1,5 +1,7 @@
 """Small steps that many tests share."""
 
+import asyncio
+
 import anyio
 
 from noetic import AgentHarness, run_code
@@ -36,3 +38,9 @@ def inline(function, **options):
 @run_code
 async def increment(n: int) -> int:
     return n + 1
+
+
+async def await_cancelled_future(_):
+    future = asyncio.get_running_loop().create_future()
+    future.cancel()
+    await future
