@@ -16,6 +16,7 @@ from noetic._cli.exits import FAILED, PAUSED, UsageError
 from noetic._cli.inputs import Inputs
 from noetic._cli.reading import Reader, Row
 from noetic._cli.showing import console, warn
+from noetic._runtime.limits import is_stray_cancellation
 from noetic.errors import JournalError, NoeticError, RunPaused
 
 # A slow row holds back the output of later ones. This many times the concurrency may wait.
@@ -106,6 +107,10 @@ class Batch:
                 raise
             result.status = "paused" if isinstance(error, RunPaused) else "failed"
             result.error = str(error)
+        except BaseException as error:
+            if not is_stray_cancellation(error):
+                raise
+            result.status, result.error = "failed", "a step raised CancelledError."
 
     def _identified(self) -> Iterator[tuple[Row, str]]:
         """Name runs by content, not by line, so that adding or fixing a row repeats no other."""

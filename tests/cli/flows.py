@@ -1,5 +1,6 @@
 """Steps for the command's tests."""
 
+import asyncio
 import os
 import signal
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ async def echo(text: str) -> str:
 
 @run_code
 async def invert(n: int) -> float:
+    if n < 0:
+        raise asyncio.CancelledError
     for _ in range(20 - n):  # Later rows end first.
         await anyio.lowlevel.checkpoint()
     return 1 / n

@@ -41,8 +41,9 @@ def test_failures_have_a_message_and_an_exit_code(noetic, arguments, code, words
     assert words in done.err
 
 
-def test_results_keep_the_file_s_order_past_a_failing_row(noetic, folder):
-    (folder / "in.txt").write_text("1\n2\n0\n4\n")
+@pytest.mark.parametrize("failing", [0, -1])
+def test_results_keep_the_file_s_order_past_a_failing_row(noetic, folder, failing):
+    (folder / "in.txt").write_text(f"1\n2\n{failing}\n4\n")
     done = noetic("run", "flows:invert", "--file", "in.txt")
     assert [row["output"] for row in rows(done.out)] == ["1.0", "0.5", "", "0.25"]
     assert (done.code, done.err.split(":")[1]) == (1, " line 3")
