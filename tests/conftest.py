@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,11 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "virtual_clock: time jumps whenever every task is waiting")
+
+
+def pytest_collection_finish():
+    """A full collection over all that the tests import could trip Temporal's deadlock detector."""
+    gc.freeze()
 
 
 @pytest.fixture(params=["asyncio", "trio"])
