@@ -13,12 +13,13 @@ from noetic._harness.blocking import run_blocking
 from noetic._harness.channel_handles import ChannelHandle
 from noetic._harness.handles import RunHandle, RunStream, streaming
 from noetic._harness.home import Home
-from noetic._harness.launch import Launch, Settings, new_run_id
+from noetic._harness.launch import Launch, Settings
 from noetic._harness.models import ModelCatalog
 from noetic._harness.root import RootContext
 from noetic._harness.threads import ContextOptions, Threads
 from noetic._runtime.frame import Frame
 from noetic._runtime.limits import Abort
+from noetic._runtime.run import new_run_id
 from noetic._steps.base import Ctx, I, O, Steps, as_step
 from noetic._steps.context import Context
 from noetic._steps.decide import Decider

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -26,7 +25,7 @@ from noetic._steps.base import AnyStep
 from noetic._steps.layer import Layer
 from noetic._steps.projection import Projection
 from noetic._values import events
-from noetic._values.errors import JournalError, NoeticError, RunPaused
+from noetic._values.errors import JournalError, NoeticError, RunPaused, leaves
 from noetic._values.events import Event
 from noetic._values.items import Item
 from noetic._values.journal import Journal
@@ -149,7 +148,7 @@ class Launch:
                     lambda: self._execute(value, frame), self.timeout, self.budget, None
                 )
         except BaseExceptionGroup as group:  # From a task group: ours, or the user's own.
-            signals = _leaves(group)
+            signals = leaves(group)
             if len(signals) == 1 and isinstance(signals[0], SystemExit | KeyboardInterrupt):
                 raise signals[0] from None
             if not all(isinstance(leaf, Suspended | Halt | Exception) for leaf in signals):
@@ -203,13 +202,3 @@ class Launch:
             run_id=self.run_id,
             requests=signal.requests,
         )
-
-
-def new_run_id() -> str:
-    return os.urandom(12).hex()
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    if not isinstance(error, BaseExceptionGroup):
-        return [error]
-    return [leaf for inner in error.exceptions for leaf in _leaves(inner)]

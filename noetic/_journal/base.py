@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from noetic._journal import format
@@ -12,6 +11,7 @@ from noetic._journal.conversations import hand_on
 from noetic._journal.forking import kept_by_fork
 from noetic._journal.format import Header, dump
 from noetic._journal.inspection import RunDetails, RunInfo, details_of, summary_of
+from noetic._runtime.run import new_run_id
 from noetic._values.errors import JournalError
 from noetic._values.journal import Journal
 
@@ -69,7 +69,7 @@ class BaseJournal(Journal):
             version=format.VERSION, status="running", step=step, created=now, updated=now
         )
         entries = {key: source.text(key) for key in kept_by_fork(source, at)}
-        new_id = new_id or os.urandom(12).hex()
+        new_id = new_id or new_run_id()
         async with opened(self, new_id) as book:
             if book.entries:
                 raise JournalError(f"There is already a run {new_id!r}. Give the fork another id.")

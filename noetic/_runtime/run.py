@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -67,3 +68,7 @@ class Run:
     steps_started: int = 0
     # anyio would look its back end up on each call, which costs as much as a whole step.
     backend: type[AsyncBackend] = field(default_factory=lambda: current_token().backend_class)
+
+
+def new_run_id() -> str:
+    return os.urandom(12).hex()

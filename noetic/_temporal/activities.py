@@ -34,7 +34,7 @@ from noetic._temporal.parcels import Courier, checked
 from noetic._temporal.recorder import TemporalRecorder, reported
 from noetic._values.channels import Channel
 from noetic._values.codec import decode, encode
-from noetic._values.errors import ConfigError, NoeticError, describe
+from noetic._values.errors import ConfigError, NoeticError, describe, leaves
 
 T = TypeVar("T")
 
@@ -118,20 +118,15 @@ async def _report(effect: Effect[Any], frame: Frame, job: Job) -> Report:
             outcome = replace(outcome, changes=replace(outcome.changes, sent=(), received={}))
         report = Report(outcome=outcome)
     except* Halt as halts:
-        report = Report(halt=Failure.of(_leaves(halts)[0].error))
+        report = Report(halt=Failure.of(leaves(halts)[0].error))
     except* Suspended as pauses:
-        report = replace(report, requests=tuple(r for p in _leaves(pauses) for r in p.requests))
+        report = replace(report, requests=tuple(r for p in leaves(pauses) for r in p.requests))
     return replace(
         report,
         abort=scope.abort.reason,
         used_answers=tuple(name for name in job.answers if name not in scope.run.answers),
         invalid_answers=tuple(map(Failure.of, scope.run.invalid_answers)),
     )
-
-
-def _leaves(group: BaseExceptionGroup[Any]) -> list[Any]:
-    inner = (_leaves(e) if isinstance(e, BaseExceptionGroup) else [e] for e in group.exceptions)
-    return [leaf for leaves in inner for leaf in leaves]
 
 
 class _CutOff(BaseException):
@@ -258,6 +253,6 @@ async def _heartbeats() -> AsyncIterator[None]:
     try:
         yield
     except* _CutOff as reasons:
-        raise ApplicationError(f"it lost touch with its run ({_leaves(reasons)[0]})") from None
+        raise ApplicationError(f"it lost touch with its run ({leaves(reasons)[0]})") from None
     finally:
         task.cancel()

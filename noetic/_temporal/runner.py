@@ -6,9 +6,9 @@ from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from noetic._harness.harness import RunOptions
-from noetic._harness.launch import new_run_id
 from noetic._harness.root import RootContext
 from noetic._runtime.channels import Envelope, check_message
+from noetic._runtime.run import new_run_id
 from noetic._steps.base import AnyStep, I, O, O_co, Steps, as_step
 from noetic._steps.context import Context
 from noetic._temporal import messages

@@ -26,7 +26,7 @@ NoeticError
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from noetic._values.items import Item
@@ -195,6 +195,13 @@ class InvalidOutput(ModelError):
 def describe(error: BaseException) -> str:
     text = str(error)
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def leaves(error: BaseException) -> list[Any]:
+    """Give the exceptions in a group, however it is nested."""
+    if not isinstance(error, BaseExceptionGroup):
+        return [error]
+    return [leaf for inner in error.exceptions for leaf in leaves(inner)]
 
 
 def located(error: BaseException, path: str, *, attempts: int = 1) -> NoeticError:
