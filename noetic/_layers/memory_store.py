@@ -36,3 +36,10 @@ class MemoryStore:
         """Add to the key's list."""
         with self._lock:
             self._lists.setdefault(key, []).extend(entries)
+
+    async def delete(self, prefix: str, /) -> None:
+        """Drop the text and the list of every key that starts with `prefix`."""
+        with self._lock:
+            for kept in (self._texts, self._lists):
+                for key in [key for key in kept if key.startswith(prefix)]:
+                    del kept[key]

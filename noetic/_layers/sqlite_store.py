@@ -70,6 +70,15 @@ class SQLiteStore:
         rows = [(key, entry) for entry in entries]
         await self._transact(lambda db: db.executemany(query, rows).rowcount, writes=True)
 
+    async def delete(self, prefix: str, /) -> None:
+        """Drop the text and the list of every key that starts with `prefix`."""
+
+        def work(db: sqlite3.Connection) -> None:
+            for table in ("texts", "entries"):
+                db.execute(f"DELETE FROM {table} WHERE instr(key, ?) = 1", (prefix,))
+
+        await self._transact(work, writes=True)
+
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self._file.path)!r})"
 

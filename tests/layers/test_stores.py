@@ -63,6 +63,21 @@ async def test_state_reaches_its_own_scope_and_no_other(store, scope, first, sec
     assert await visit(store, scope, "b", *second) == (["a", "b"] if is_shared else ["b"])
 
 
+async def test_deleting_by_prefix_forgets_one_users_chats_and_state(store):
+    model = ScriptedModel(lambda request: "ok")
+    harness = AgentHarness(model=model, store=store, agent_graph=call_model())
+    for user in ("u_", "ux", "U_", "u_2"):
+        await harness.execute("hi", thread_id="t", resource_id=user)
+        await visit(store, "thread", "a", "t", user)
+
+    await store.delete('["chat", "u_",')
+    await store.delete('["thread", "u_",')
+    for user in ("u_", "ux", "U_", "u_2"):
+        is_kept = user != "u_"
+        assert bool(await harness.history("t", resource_id=user)) == is_kept
+        assert await visit(store, "thread", "b", "t", user) == (["a", "b"] if is_kept else ["b"])
+
+
 async def test_runs_of_one_user_at_once_lose_nothing(store):
     loaded, all_loaded = [], anyio.Event()
 
