@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 from noetic._steps.context import Context
 from noetic._steps.functions import check_plain
 from noetic._steps.links import check_link
+from noetic._steps.needs import unmet_need
 from noetic._values.errors import ConfigError
 from noetic._values.events import Event
 
@@ -108,6 +109,10 @@ class Step(Generic[Ctx_contra, I_contra, O_co]):
     def children(self) -> Sequence[tuple[str, AnyStep]]:
         """The steps inside this one that are known before it runs, each with a label."""
         return ()
+
+    @cached_property
+    def _unmet_need(self) -> str | None:
+        return unmet_need(self)
 
     @overload
     def __rshift__(self: Step[object, I, A], other: Step[Ctx, A, O], /) -> Step[Ctx, I, O]: ...

@@ -37,7 +37,7 @@ class Typed(Protocol):
 
 def check_link(before: Typed, after: Typed, *, hint: str = "") -> None:
     gives, takes = before.output_type, after.input_type
-    if _disagree(gives, takes, _MAX_DEPTH) and not _has_wrapper([before, after]):
+    if disagree(gives, takes) and not _has_wrapper([before, after]):
         raise ConfigError(
             f"Step {before.id!r} gives {type_name(gives)}, "
             f"but step {after.id!r} takes {type_name(takes)}.",
@@ -60,13 +60,14 @@ def _has_wrapper(pending: list[Typed]) -> bool:
     return False
 
 
-def _disagree(gives: object, takes: object, depth: int) -> bool:
+def disagree(gives: object, takes: object, depth: int = _MAX_DEPTH) -> bool:
+    """Whether no value of the one type is a value of the other."""
     if gives is takes or gives is Any or takes is Any or not depth:
         return False
     given, taken = _alternatives(gives), _alternatives(takes)
     if given is None and taken is None:
         return _classes_disagree(gives, takes, depth)
-    return all(_disagree(g, t, depth - 1) for g in given or [gives] for t in taken or [takes])
+    return all(disagree(g, t, depth - 1) for g in given or [gives] for t in taken or [takes])
 
 
 def _alternatives(declared: Any) -> abc.Sequence[object] | None:
@@ -92,7 +93,7 @@ def _classes_disagree(gives: object, takes: object, depth: int) -> bool:
     if giver is not taker and repr(giver) == repr(taker):  # A notebook defined the class again.
         return False
     if issubclass(giver, taker) or issubclass(taker, giver):
-        return any(_disagree(g, t, depth - 1) for g, t in _paired_arguments(gives, takes))
+        return any(disagree(g, t, depth - 1) for g, t in _paired_arguments(gives, takes))
     if issubclass(giver, _NUMBERS) and taker in _NUMBERS:
         return taker is int or (taker is float and issubclass(giver, complex))
     if issubclass(giver, _BINARY) and taker is bytes:
