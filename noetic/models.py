@@ -28,6 +28,7 @@ from noetic._values.chat import (
     OutputSpec,
     StopReason,
     TokenLogprobs,
+    ToolChoice,
     ToolSpec,
 )
 from noetic._values.deciding import DecisionModel, DecisionReply, DecisionRequest, Distribution
@@ -68,6 +69,7 @@ __all__ = [
     "StopReason",
     "SystemOne",
     "TokenLogprobs",
+    "ToolChoice",
     "ToolSpec",
     "model_from_config",
     "register_provider",
