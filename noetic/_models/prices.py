@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -26,6 +27,11 @@ _LISTED_AS = {
 }
 _LIST_IS_LOADED = threading.Event()
 _LOADING: RunVar[anyio.Lock] = RunVar("noetic_price_list")
+_MAY_LOAD = ContextVar("noetic_may_load_prices", default=True)
+
+
+class _NeedsList(Exception):
+    pass
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,8 +112,23 @@ def listed_price(name: str, usage: Usage, *, cache_writes: int = 0) -> float | N
     return tokens / 1e6 + usage.calls * rate("requests_kcount") / 1e3
 
 
+async def load_prices_for(model: object) -> None:
+    """Load the list if the model's price comes from it, which only asking the model can show."""
+    if _LIST_IS_LOADED.is_set():
+        return
+    token = _MAY_LOAD.set(False)
+    try:
+        price_of(model, NO_USAGE)
+        return
+    except _NeedsList:
+        pass
+    finally:
+        _MAY_LOAD.reset(token)
+    await load_price_list()
+
+
 async def load_price_list() -> None:
-    """The first look-up takes most of a second, so make it away from the event loop."""
+    """The first look-up takes a third of a second, so make it away from the event loop."""
     if _LIST_IS_LOADED.is_set():
         return
     if (loading := _LOADING.get(None)) is None:
@@ -127,6 +148,8 @@ def _listing(name: str) -> ModelInfo | None:
     provider, _, model = name.partition(":")
     if not model:
         return None
+    if not _MAY_LOAD.get():
+        raise _NeedsList
     try:
         from genai_prices.data_snapshot import get_snapshot
 
