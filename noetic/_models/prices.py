@@ -118,7 +118,7 @@ async def load_prices_for(model: object) -> None:
         return
     token = _MAY_LOAD.set(False)
     try:
-        price_of(model, NO_USAGE)
+        price_of(model, Usage(calls=1, input_tokens=1, output_tokens=1))
         return
     except _NeedsList:
         pass
