@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 from noetic import AgentHarness, choice, decide, for_each
+from noetic.errors import ModelError
 
 EXAMPLES = {"billing": ["I was charged twice"], "bug": ["The app crashes on start"]}
 TEXTS = [f"{text} {n}" for n in range(20) for text in ("Charged twice on day", "App crash number")]
@@ -32,8 +33,11 @@ def encoder(local_model, monkeypatch):
     def encode(self, texts):
         spy.calls.append(list(texts))
         spy.threads.add(threading.current_thread())
-        spy.was_entered.set()
-        assert spy.is_open.wait(60)
+        if "poison" in texts:
+            raise RuntimeError("out of positions")
+        if "free" not in texts:
+            spy.was_entered.set()
+            assert spy.is_open.wait(60)
         return real(self, texts)
 
     spy, real = Spy(), Encoder.encode
@@ -85,3 +89,32 @@ async def test_cancelling_the_call_that_leads_a_batch_spares_the_others(step, en
         encoder.is_open.set()
     assert leader.cancelled_caught
     assert [each["q"].value for each in answers] == TOPICS
+
+
+async def test_a_text_that_breaks_the_encoder_fails_alone(step, encoder):
+    *good, bad = await AgentHarness().run(for_each(step, mode="settle"), [*TEXTS[:4], "poison"])
+    assert [each.value["q"].value for each in good] == TOPICS[:4]
+    assert isinstance(bad.error, ModelError)
+    assert "out of positions" in bad.error.message
+
+
+def test_a_fitted_question_does_not_wait_for_the_fit_of_another(step, encoder):
+    other = decide({"q": choice(["free", "paid"], uuid.uuid4().hex)}, model="local")
+    AgentHarness().run_sync(other, "free")
+    with ThreadPoolExecutor(2) as pool:
+        encoder.is_open.clear()
+        pool.submit(AgentHarness().run_sync, step, "free")
+        try:
+            assert encoder.was_entered.wait(30)
+            assert (
+                pool.submit(AgentHarness().run_sync, other, "free").result(30)["q"].value == "free"
+            )
+        finally:
+            encoder.is_open.set()
+
+
+async def test_it_needs_no_place_in_the_pool_that_plain_steps_use(step):
+    pool = anyio.to_thread.current_default_thread_limiter()
+    pool.total_tokens = 1
+    await pool.acquire_on_behalf_of("a slow plain step")
+    assert (await AgentHarness().run(step, TEXTS[0], timeout=30))["q"].value == "billing"

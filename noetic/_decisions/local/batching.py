@@ -56,9 +56,12 @@ class Batcher:
                 break
         outcomes: Sequence[Reading | NoeticError]
         try:
-            # A download or a fit is too long to wait for. It ends by itself, and is kept.
             outcomes = await anyio.to_thread.run_sync(
-                self._engine.read, jobs, abandon_on_cancel=not self._engine.is_ready_for(jobs)
+                self._engine.read,
+                jobs,
+                # A download or a fit is too long to wait for. It ends by itself, and is kept.
+                abandon_on_cancel=not self._engine.is_ready_for(jobs),
+                limiter=anyio.CapacityLimiter(1),  # Slow plain steps may fill anyio's own.
             )
         except NoeticError as error:
             jobs = list(self._waiting)  # Or each of them would wait for the same failure in turn.

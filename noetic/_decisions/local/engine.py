@@ -6,6 +6,7 @@ import os
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from noetic._decisions.local.evidence import missing_evidence
 from noetic._decisions.local.files import Source, locate
 from noetic._values.answers import Refusal
 from noetic._values.deciding import Distribution
+from noetic._values.errors import ModelError, describe
 from noetic._values.extras import needs_extra
 from noetic._values.questions import AnyQuestion
 
@@ -39,6 +41,7 @@ class Reading:
 class Engine:
     def __init__(self, source: Source) -> None:
         self._source = source
+        # Held for a whole download or fit, so what is ready is read without it.
         self._preparing = threading.Lock()
         self._encoder: Encoder | None = None
         # By the question's digest, least recently used first.
@@ -48,9 +51,19 @@ class Engine:
         asked = (question for job in jobs for question in job.questions.values())
         return self._encoder is not None and all(q.digest in self._heads for q in asked)
 
-    def read(self, jobs: Sequence[Job]) -> list[Reading]:
+    def read(self, jobs: Sequence[Job]) -> Sequence[Reading | ModelError]:
         """Embed the texts and judge their questions. It blocks."""
-        encoder = self._loaded()
+        encoder = self._encoder or self._load()
+        try:
+            return self._read(jobs, encoder)
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            if len(jobs) > 1:  # They may be other runs', which must not fail for one bad text.
+                return [outcome for job in jobs for outcome in self.read([job])]
+            failure = ModelError(f"The local model failed on this text ({describe(error)}).")
+            failure.__cause__ = error
+            return [failure]
+
+    def _read(self, jobs: Sequence[Job], encoder: Encoder) -> list[Reading]:
         vectors, tokens = encoder.encode([job.text for job in jobs])
         readings = [Reading(vector, n, {}) for vector, n in zip(vectors, tokens, strict=True)]
         askers: defaultdict[tuple[str, AnyQuestion], list[int]] = defaultdict(list)
@@ -64,7 +77,7 @@ class Engine:
                 readings[row].judgements[name] = judged[index]
         return readings
 
-    def _loaded(self) -> Encoder:
+    def _load(self) -> Encoder:
         with self._preparing:
             if self._encoder is None:
                 # onnxruntime reads this on import. Without it, it sends usage data to its maker.
@@ -78,12 +91,14 @@ class Engine:
     def _head(self, question: AnyQuestion, encoder: Encoder) -> Head | Refusal:
         from noetic._decisions.local.head import fit
 
+        with suppress(KeyError):
+            self._heads.move_to_end(question.digest)
+            return self._heads[question.digest]
         with self._preparing:
             if question.digest not in self._heads:
                 self._heads[question.digest] = missing_evidence(question) or fit(question, encoder)
                 if len(self._heads) > _MOST_HEADS:
                     self._heads.popitem(last=False)
-            self._heads.move_to_end(question.digest)
             return self._heads[question.digest]
 
 

@@ -83,7 +83,7 @@ def _in_folder(folder: Path, source: Source) -> Files:
         f"The local model {folder} {problem}.",
         code="MODEL_UNAVAILABLE",
         hint=f"Give a Hugging Face id (owner/name), or a folder with {_TOKENIZER} and "
-        f"{' or '.join(source.graphs)}.",
+        f"{source.graphs[-1]}.",
     )
 
 
