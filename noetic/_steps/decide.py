@@ -119,6 +119,7 @@ def decide(
     check_model(model, fields["id"])
     bounds.count(samples, f"samples of {fields['id']}")
     if calibration is not None:
+        check_calibration(calibration, fields["id"])
         calibration.check(asked, model=None, samples=samples)
     return Decide(
         questions=asked,
@@ -131,6 +132,15 @@ def decide(
         reuse=reuse,
         **fields,
     )
+
+
+def check_calibration(calibration: object, where: str) -> None:
+    if calibration is not None and not hasattr(calibration, "rescale"):
+        raise ConfigError(
+            f"The calibration of {where} is a {type(calibration).__name__}.",
+            code="INVALID_CALIBRATION",
+            hint="Give what calibrate gives, or Calibration.load(path).",
+        )
 
 
 def as_decide(step: object, where: str) -> Decide:

@@ -25,6 +25,19 @@ def draw(steps: AnyStep | StepList, *, format: Literal["tree", "mermaid"] = "tre
     return printable("\n".join(["flowchart TD", *chart.lines]))
 
 
+def outline(step: AnyStep, label: str = "", above: Sequence[AnyStep] = ()) -> dict[str, object]:
+    """Give the tree as plain data."""
+    children = _children(step, above)
+    return {
+        "label": label,
+        "id": step.id,
+        "kind": step.kind,
+        "input": type_name(step.input_type),
+        "output": type_name(step.output_type),
+        "children": [outline(child, name, (*above, step)) for name, child in children],
+    }
+
+
 def _tree(step: AnyStep, label: str, above: Sequence[AnyStep]) -> Iterator[str]:
     types = f"{_short(step.input_type)} → {_short(step.output_type)}"
     yield f"{label and label + ': '}{_title(step)}  {types}".replace("\n", " ")

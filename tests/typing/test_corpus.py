@@ -143,8 +143,8 @@ def test_building():
         with suppress(NoeticError, AttributeError):
             try:
                 run(getattr(wrong, name))
-            except ConfigError:
-                caught.append(name)
+            except ConfigError as error:
+                caught += [] if error.code == "MISSING_CONTEXT" else [name]
     assert_column("when built", caught)
 
 
