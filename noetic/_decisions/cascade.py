@@ -9,6 +9,7 @@ from functools import cached_property
 
 from noetic._decisions.registry import decision_model
 from noetic._models.prices import price_of, priced, total
+from noetic._models.wrappers.base import cache_key_of
 from noetic._runtime.decision_budgets import most_usage
 from noetic._steps.decide import Decider
 from noetic._values import bounds
@@ -87,6 +88,10 @@ class _Cascade:
             settings = repr((self._calibration, dict(self._first_floors))).encode()
             parts.append(f"calibration={hashlib.sha256(settings).hexdigest()[:12]}")
         return f"cascade({', '.join(parts)})"
+
+    @property
+    def cache_key(self) -> str:
+        return " ".join([self.name, *map(cache_key_of, self._models)])
 
     @property
     def can_shrink(self) -> bool:

@@ -9,6 +9,7 @@ from noetic._decisions.asking import Judgement, batches, gathered, normalised
 from noetic._decisions.chat_forms import CodedForm, Form, StatedForm
 from noetic._models.prices import price_of
 from noetic._models.registry import chat_model
+from noetic._models.wrappers.base import cache_key_of
 from noetic._runtime.budgets import DEFAULT_MAX_TOKENS, input_bound
 from noetic._runtime.decision_budgets import ASK_AGAIN, BudgetedCall
 from noetic._values import bounds
@@ -74,6 +75,11 @@ class ChatDecider:
 
     def __repr__(self) -> str:
         return f"<ChatDecider {self.name!r}>"
+
+    @property
+    def cache_key(self) -> str:
+        """What decides its replies, apart from the request. A cache stores only a hash of it."""
+        return f"{self.name} {self._params!r} {cache_key_of(self._model)}"
 
     def price(self, usage: Usage) -> float | None:
         """Give what the chat model charges."""

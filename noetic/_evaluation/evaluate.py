@@ -45,7 +45,8 @@ async def evaluate(
         if (labelled := [trial for trial in trials if name in trial.example.labels])
     }
     finished = [trial for trial in trials if trial.error is None]
-    costs = [trial.usage.cost for trial in finished if trial.usage.cost is not None]
+    usages = [trial.usage for trial in finished]
+    costs = [usage.cost or 0.0 for usage in usages if usage.cost is not None or not usage.calls]
     by_model = _by_model(finished)
     return Report(
         step=decision.id,

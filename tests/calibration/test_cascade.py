@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import pytest
 
 from noetic import AgentHarness, Budget, Refusal, boolean, decide
-from noetic.decisions import calibrate, cascade, evaluate
+from noetic.decisions import Calibration, calibrate, cascade, evaluate
 from noetic.errors import BudgetExceeded, ConfigError, ModelError
-from noetic.models import DecisionReply, Distribution
+from noetic.models import Cached, DecisionReply, Distribution
 from noetic.testing import ScriptedDecider, ScriptedModel, check_decision_model
 from tests.support.labelled import answered, obedient, topic_step
 
@@ -110,3 +112,15 @@ async def test_a_chat_model_can_take_part():
 def test_bad_arguments_are_refused_at_once(build):
     with pytest.raises(ConfigError):
         build()
+
+
+async def test_what_comes_from_a_cache_is_reported_as_free():
+    model = Cached(cascade(obedient(cost=0.5), strong(cost=1)))
+    report = await evaluate(topic_step(model=model), [("bug 0.9", "bug")] * 2, concurrency=1)
+    assert (report.cost.value, report.stages[0].usage.cost) == (0.25, 0.5)
+
+
+def test_its_name_never_changes_because_calibrations_and_journals_hold_it():
+    stored = Calibration.load(Path(__file__).parent / "samples/calibration-1.json")
+    name = cascade("local", "openai:m", calibration=stored).name
+    assert name == "cascade(local, openai:m, min_confidence=0.8, calibration=f3fe56a1baf9)"

@@ -23,7 +23,7 @@ from noetic import (
 from noetic.decisions import calibrate, cascade
 from noetic.errors import BudgetExceeded, ConfigError, ModelError, StepError
 from noetic.journal import MemoryJournal
-from noetic.models import Cached, ChatDecider, ChatReply, Fallback, OpenAIChat, Retry
+from noetic.models import Cached, ChatDecider, ChatReply, Fallback, MemoryCache, OpenAIChat, Retry
 from noetic.testing import ScriptedModel
 from tests.support.mock_server import MockServer, Reply, chat_completion
 
@@ -363,3 +363,15 @@ def test_a_wrapped_decider_keeps_to_a_budget(wrapper):
     ask(wrapper(ChatDecider(chat)), budget=Budget(tokens=3000))
     bare, wrapped = (request.params.max_tokens for request in chat.requests)
     assert bare == wrapped < 3000
+
+
+@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: cascade(m, m, min_confidence=0.5)])
+def test_a_shared_cache_tells_apart_deciders_of_one_name(wrap):
+    cache = MemoryCache()
+    with MockServer() as server:
+        server.default = STATED
+        for path, seed in [("/a", 1), ("/a", 1), ("/a", 2), ("/b", 1)]:
+            chat = OpenAIChat("m", base_url=server.url + path, api_key="")
+            model = ChatDecider(chat, method="structured", params=ModelParams(seed=seed))
+            ask(Cached(wrap(model), cache=cache), {"late": LATE})
+        assert len(server.requests) == 3

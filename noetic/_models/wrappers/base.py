@@ -70,7 +70,7 @@ class Wrapper(ABC, Generic[M_co]):
     @property
     def cache_key(self) -> str:
         """That of the first model."""
-        return str(getattr(self._model, "cache_key", self._model.name))
+        return cache_key_of(self._model)
 
     @property
     def gives_logprobs(self) -> bool:
@@ -95,6 +95,10 @@ class Wrapper(ABC, Generic[M_co]):
         """Give the most that a model inside would charge, or `None` if one's price is unknown."""
         known = [cost for m in self._models if (cost := price_of(m, usage)) is not None]
         return max(known) if len(known) == len(self._models) else None
+
+
+def cache_key_of(model: AnyModel) -> str:
+    return str(getattr(model, "cache_key", model.name))
 
 
 async def ask(model: Any, method: str, request: Request, call: ModelCall) -> Reply:

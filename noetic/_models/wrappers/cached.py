@@ -18,7 +18,7 @@ from noetic._values.calls import Delta, ModelCall
 from noetic._values.chat import ChatReply, ChatRequest, Embeddings
 from noetic._values.codec import decode, encode, jsonable
 from noetic._values.deciding import DecisionReply, DecisionRequest
-from noetic._values.usage import NO_USAGE
+from noetic._values.usage import NO_USAGE, Usage
 
 # Part of every key, so that no version reads an entry that another wrote.
 _ENTRY_VERSION = 1
@@ -76,6 +76,9 @@ class Cached(Wrapper[M_co]):
             return None
         if isinstance(reply, ChatReply):
             return replace(reply, usage=NO_USAGE, cached=True)
+        if isinstance(reply, DecisionReply):
+            free = tuple(replace(stage, usage=Usage(cost=0.0)) for stage in reply.stages)
+            reply = replace(reply, stages=free)
         return replace(reply, usage=NO_USAGE)
 
     def _key(self, method: str, request: Request) -> str:
