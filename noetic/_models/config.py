@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from noetic._models.prices import Price
 from noetic._models.providers import Provider, find_provider
-from noetic._models.registry import build_chat_model, split_name
+from noetic._models.registry import build_chat_model, chat_model, split_name
 from noetic._models.retrying import TRANSIENT_FAULTS
 from noetic._models.wrappers.cached import Cached
 from noetic._models.wrappers.caches import SQLiteCache
@@ -52,6 +52,9 @@ class _Config(BaseModel):
     def pick(self, names: set[str]) -> dict[str, Any]:
         return self.model_dump(include=names, exclude_none=True)
 
+    def split(self, written: str) -> tuple[str | Provider, str]:
+        return (self.provider, written) if self.provider else split_name(written)
+
 
 def model_from_config(config: Mapping[str, object], /) -> ChatModel:
     """Build a chat model, with its wrappers, from plain data.
@@ -59,25 +62,28 @@ def model_from_config(config: Mapping[str, object], /) -> ChatModel:
     `model` is `"provider:model"`, or a bare name beside a `provider`. The other keys are the
     fields of `ModelParams` and `RateLimit`, and `base_url`, `api_key`, `api_key_env`,
     `auth_header`, `auth_prefix`, `headers`, `timeout`, `max_retries`, `retry_on`,
-    `max_reply_bytes`, `price`, `cache` (true, or the path of a SQLite file) and `fallbacks` (names
-    of models at the same provider, or mappings like this one).
+    `max_reply_bytes`, `price`, `cache` (true, or the path of a SQLite file) and `fallbacks`. A
+    fallback is a mapping like this one, or a name, written as `model` is. One at the same provider
+    shares these settings.
 
     Raises:
         ConfigError: For an unknown key, a wrong value, or no model.
     """
     given = _checked(config)
-    provider, name = (given.provider, given.model) if given.provider else split_name(given.model)
-    if changes := given.pick(_OF_PRESET):
-        provider = replace(find_provider(provider), **changes)
 
-    def build(name: str, price: Price | None) -> ChatModel:
+    def build(written: str, price: Price | None) -> ChatModel:
+        provider, name = given.split(written)
+        if provider != given.split(given.model)[0]:
+            return chat_model(written)  # The key and the address are not for that provider.
+        if changes := given.pick(_OF_PRESET):
+            provider = replace(find_provider(provider), **changes)
         retry = replace(TRANSIENT_FAULTS, max_attempts=given.max_retries + 1)
         options = given.pick(_OPTIONS)
         return build_chat_model(
             name, provider=provider, params=given.params, retry=retry, price=price, **options
         )
 
-    model = build(name, given.price)
+    model = build(given.model, given.price)
     others = [
         build(f, None) if isinstance(f, str) else model_from_config(f) for f in given.fallbacks
     ]

@@ -113,6 +113,18 @@ def test_mistakes_are_explained(build, words):
     assert KEY not in f"{caught.value} {caught.value.__context__}"
 
 
+async def test_a_fallback_in_a_config_is_named_as_its_model_is(server, monkeypatch):
+    monkeypatch.setenv("LITELLM_BASE_URL", server.url)
+    config = {"model": "vllm:first", "base_url": server.url, "api_key": KEY}
+    model = model_from_config(config | {"fallbacks": ["vllm:second", "litellm:third"]})
+    server.reply(Reply("", 400), Reply("", 400), CHAT.body("Yes."))
+    await run(call_model(model=model))
+    assert [body["model"] for body in server.bodies] == ["first", "second", "third"]
+    assert [BEARER in r.headers.items() for r in server.requests] == [True, True, False]
+    with pytest.raises(ConfigError, match="'second' names no provider"):
+        model_from_config(config | {"fallbacks": ["second"]})
+
+
 async def test_a_config(server, monkeypatch, tmp_path):
     monkeypatch.setenv("TEAM_KEY", KEY)
     other = {"model": "anthropic:last", "base_url": server.url, "max_retries": 0}
