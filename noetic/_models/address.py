@@ -44,9 +44,9 @@ def locate(
     wire_headers: Mapping[str, str],
     headers: Mapping[str, str],
 ) -> Address:
-    own_base = base_url or os.environ.get(provider.variable("BASE_URL")) or _ollama_host(provider)
+    own_base = base_url or os.environ.get(_variable(provider, "BASE_URL")) or _ollama_host(provider)
     base = parse_base_url(own_base or provider.base_url, provider)
-    named = provider.api_key_env or provider.variable("API_KEY")
+    named = provider.api_key_env or _variable(provider, "API_KEY")
     variables = [*([named] if isinstance(named, str) else named), "LLM_API_KEY"]
     if api_key is None:
         api_key = next(filter(None, map(os.environ.get, variables)), "")
@@ -91,8 +91,12 @@ def parse_base_url(text: str | None, provider: Provider) -> httpx.URL:
     raise ConfigError(
         f"The base URL of {provider.name} {problem}.",
         code="INVALID_BASE_URL",
-        hint=f"Give base_url, or set {provider.variable('BASE_URL')}.",
+        hint=f"Give base_url, or set {_variable(provider, 'BASE_URL')}.",
     )
+
+
+def _variable(provider: Provider, suffix: str) -> str:
+    return re.sub(r"\W", "_", f"{provider.name}_{suffix}").upper()
 
 
 def _ollama_host(provider: Provider) -> str | None:

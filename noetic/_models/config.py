@@ -21,7 +21,7 @@ from noetic._values.codec import explain
 from noetic._values.errors import ConfigError
 
 _PARAMS = {field.name for field in fields(ModelParams)}
-_OPTIONS = {"base_url", "api_key", "headers", "timeout", "retry_on", "max_reply_bytes"}
+_OPTIONS = {"base_url", "api_key", "headers", "timeout", "max_reply_bytes"}
 _OF_PRESET = {"api_key_env", "auth_header", "auth_prefix"}
 _LIMITS = {"concurrency", "requests_per_minute", "tokens_per_minute"}
 
@@ -79,6 +79,7 @@ def model_from_config(config: Mapping[str, object], /) -> ChatModel:
             provider = replace(find_provider(provider), **changes)
         retry = replace(TRANSIENT_FAULTS, max_attempts=given.max_retries + 1)
         options = given.pick(_OPTIONS)
+        options["retry_on"] = given.retry_on or None
         return build_chat_model(
             name, provider=provider, params=given.params, retry=retry, price=price, **options
         )

@@ -13,6 +13,7 @@ from email.utils import parsedate_to_datetime
 from noetic._values.errors import ModelError, RateLimited
 
 _LONGEST_DETAIL = 500
+_TRANSIENT = {408, 409, 429, *range(500, 600)}
 _SPENT_QUOTA = (
     "insufficient_quota",
     "credit_balance_exhausted",
@@ -73,7 +74,7 @@ def failure(
     if is_inside_reply:
         status = _status_in(error)
     wait = _retry_after(headers)
-    retryable = status in retry_on if retry_on else status in (408, 409, 429) or status >= 500
+    retryable = status in (_TRANSIENT if retry_on is None else retry_on)
     retryable = retryable or (status == 402 and wait is not None)
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     advice = ""

@@ -51,13 +51,10 @@ class Provider:
             raise ConfigError(
                 "A provider's name has only letters, digits, '.', '_' and '-'.",
                 code="INVALID_PROVIDER",
+                hint='Give the name first and the URL second: Provider("gateway", "https://...").',
             )
         bounds.one_of(self.wire, "wire", *get_args(Wire))
         bounds.one_of(self.output_mode, "output_mode", *get_args(OutputMode))
-
-    def variable(self, suffix: str) -> str:
-        """Give the name of one of its environment variables, such as `GROQ_BASE_URL`."""
-        return re.sub(r"\W", "_", f"{self.name}_{suffix}").upper()
 
 
 _OPENAI = Provider(

@@ -98,6 +98,8 @@ async def test_a_final_fault_is_explained_and_not_retried(server, fault):
 async def test_retry_on_chooses_the_statuses(server):
     server.reply(Reply("", 418), Reply("", 503))
     assert (await failure(CHAT.model(server, retry_on=[418]))).status == 503
+    server.reply(Reply("", 503))
+    assert not (await failure(CHAT.model(server, retry_on=[]))).retryable
 
 
 @pytest.mark.parametrize(
