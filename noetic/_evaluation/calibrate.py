@@ -6,14 +6,16 @@ import logging
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 from noetic._evaluation.calibration import CHAT_METHODS, Calibration, QuestionCalibration, digest
 from noetic._evaluation.examples import Example, Examples, plain, read_examples, taught_texts
 from noetic._evaluation.floors import ROUTE_NOTHING, Scores, choose_floor, fewest_to_pass
 from noetic._evaluation.temperature import fitted_temperature, rescaled
-from noetic._evaluation.trials import Trial, TrialOptions, run_trials
+from noetic._evaluation.trials import Trial, run_trials
+from noetic._harness.harness import AgentHarness
 from noetic._steps.base import Step
+from noetic._steps.context import Context
 from noetic._steps.decide import Decide, as_decide
 from noetic._values import bounds
 from noetic._values.answers import Answer, BooleanAnswer, Refusal, outcome_of
@@ -30,7 +32,9 @@ async def calibrate(
     *,
     max_error: float = 0.05,
     confidence: float = 0.95,
-    **options: Unpack[TrialOptions],
+    harness: AgentHarness | None = None,
+    ctx: Context[Any] | None = None,
+    concurrency: int = 16,
 ) -> Calibration:
     """Rescale a decision's probabilities, and find each question's lowest safe floor.
 
@@ -44,7 +48,9 @@ async def calibrate(
             question's own examples are not used for it.
         max_error: The share of routed inputs that may be wrong.
         confidence: How sure the promise must be, for each question.
-        **options: `harness`, `ctx` and `concurrency`, as for `evaluate`.
+        harness: As for `evaluate`.
+        ctx: As for `evaluate`.
+        concurrency: As for `evaluate`.
 
     Raises:
         ConfigError: A label is not an outcome, or there are too few examples (it says how many
@@ -59,7 +65,7 @@ async def calibrate(
                 hint="Give a number above 0 and below 1.",
             )
     usable = _usable(decision, read_examples(decision, examples), max_error, confidence)
-    trials = await run_trials(decision, usable, **options)
+    trials = await run_trials(decision, usable, harness, ctx, concurrency)
     models = sorted({trial.model for trial in trials})
     if len(models) > 1:
         raise ConfigError(

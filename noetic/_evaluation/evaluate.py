@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 from noetic._evaluation.examples import Examples, read_examples
 from noetic._evaluation.measures import measure
 from noetic._evaluation.report import Latency, Report, Savings, StageReport
 from noetic._evaluation.statistics import mean, proportion
-from noetic._evaluation.trials import Trial, TrialOptions, run_trials
+from noetic._evaluation.trials import Trial, run_trials
+from noetic._harness.harness import AgentHarness
 from noetic._steps.base import Step
+from noetic._steps.context import Context
 from noetic._steps.decide import as_decide
 from noetic._values.deciding import Stage
 from noetic._values.question_sets import Questions
@@ -20,7 +22,12 @@ from noetic._values.usage import NO_USAGE
 
 
 async def evaluate(
-    step: Step[Any, Any, Questions], examples: Examples, **options: Unpack[TrialOptions]
+    step: Step[Any, Any, Questions],
+    examples: Examples,
+    *,
+    harness: AgentHarness | None = None,
+    ctx: Context[Any] | None = None,
+    concurrency: int = 16,
 ) -> Report:
     """Run a decision on labelled examples, and measure how it does.
 
@@ -28,16 +35,18 @@ async def evaluate(
         step: A `decide` step.
         examples: Pairs of an input and `{"question": label}`, or of an input and a label when
             there is one question. A question that is left out, `None` or blank is not scored.
-        **options: `harness` gives the default model, the listeners and a budget for all the
-            examples together. `ctx` is for a step that needs a context. `concurrency` is the most
-            examples at once, 16 by default.
+        harness: Gives the default model, the listeners and a budget for all the examples together.
+        ctx: The context, for a step that needs one.
+        concurrency: The most examples at once.
 
     Raises:
         ConfigError: A label is not one of its question's outcomes. No model has been called.
         ModelError: Ten calls in a row failed, or all did. Fewer failures count as refusals.
     """
     decision = as_decide(step, "evaluate")
-    trials = await run_trials(decision, read_examples(decision, examples), **options)
+    trials = await run_trials(
+        decision, read_examples(decision, examples), harness, ctx, concurrency
+    )
     floors = decision.calibration.min_confidence if decision.calibration else {}
     questions = {
         name: measure(name, question, labelled, floors.get(name))

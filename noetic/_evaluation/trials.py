@@ -5,34 +5,25 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict, cast
+from typing import Any, cast
 
 from noetic._evaluation.examples import Example
 from noetic._harness.harness import AgentHarness
-from noetic._runtime.decision_budgets import most_usage
+from noetic._models.wrappers.base import Reply, Request, Wrapper, ask
 from noetic._runtime.frame import Frame
 from noetic._runtime.model_calls import chosen
-from noetic._runtime.run import Models
 from noetic._steps.code import run_code
 from noetic._steps.context import Context
-from noetic._steps.decide import Decide, Decider
+from noetic._steps.decide import Decide
 from noetic._steps.functions import resolve
 from noetic._steps.parallel import for_each
 from noetic._values.answers import Answer, Refusal
 from noetic._values.calls import ModelCall
-from noetic._values.deciding import DecisionReply, DecisionRequest, Stage
+from noetic._values.deciding import DecisionModel, DecisionReply, Stage
 from noetic._values.errors import ModelError
 from noetic._values.usage import NO_USAGE, Usage
 
 _MOST_FAILURES_IN_A_ROW = 10
-
-
-class TrialOptions(TypedDict, total=False):
-    """How the examples are run. `evaluate` describes them."""
-
-    harness: AgentHarness | None
-    ctx: Context[Any] | None
-    concurrency: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,10 +42,9 @@ class Trial:
 async def run_trials(
     step: Decide,
     examples: Sequence[Example],
-    *,
-    harness: AgentHarness | None = None,
-    ctx: Context[Any] | None = None,
-    concurrency: int = 16,
+    harness: AgentHarness | None,
+    ctx: Context[Any] | None,
+    concurrency: int,
 ) -> list[Trial]:
     """A failed call costs only its example, unless the model seems to be down."""
     failures_in_a_row = 0
@@ -74,7 +64,8 @@ async def run_trials(
 
 async def _run_trial(step: Decide, example: Example, frame: Frame) -> Trial:
     models = frame.scope.run.models
-    model = _Watched(chosen(await resolve(step.model, frame), models.default_decider), models)
+    named = chosen(await resolve(step.model, frame), models.default_decider)
+    model = _Watched(models.decider(named))
     started = time.perf_counter()
     failure = None
     try:
@@ -94,23 +85,12 @@ async def _run_trial(step: Decide, example: Example, frame: Frame) -> Trial:
     )
 
 
-class _Watched:
+class _Watched(Wrapper[DecisionModel]):
     """A model that keeps what its answers do not show."""
 
-    def __init__(self, given: Decider, models: Models) -> None:
-        self._models = models
-        self._model = models.decider(given)
-        self.name = self._model.name
-        self.can_shrink = getattr(self._model, "can_shrink", False)
-        self.stages: tuple[Stage, ...] = ()
+    stages: tuple[Stage, ...] = ()
 
-    def most_usage(self, request: DecisionRequest) -> Usage:
-        return most_usage(self._model, request)
-
-    def price(self, usage: Usage) -> float | None:
-        return self._models.price(self._model, usage)
-
-    async def decide(self, request: DecisionRequest, call: ModelCall, /) -> DecisionReply:
-        reply = await self._model.decide(request, call)
-        self.stages = reply.stages
+    async def _around(self, method: str, request: Request, call: ModelCall, /) -> Reply:
+        reply = await ask(self._model, method, request, call)
+        self.stages = cast(DecisionReply, reply).stages
         return reply
