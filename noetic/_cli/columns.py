@@ -1,9 +1,9 @@
 """Matching the names in a file to the names that are wanted."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from noetic._evaluation.examples import folded
 
 _TEXT_NAMES = ("text", "message", "input", "body", "content", "comment", "description", "question")
 
@@ -29,9 +29,3 @@ def text_column(name: str | None) -> Column:
         return Column(name)
     forms = ("{}", "{}s", "{} text", "{} body", "customer {}", "ticket {}", "email {}")
     return Column("text", tuple(form.format(word) for form in forms for word in _TEXT_NAMES))
-
-
-def folded(name: str) -> str:
-    """Drop what people vary without meaning to: case, spacing, and `_` or `-` for a space."""
-    plain = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "")
-    return re.sub(r"(?:[\s\u200b_]|-(?!\d))+", " ", plain).strip()

@@ -9,9 +9,9 @@ import typer
 
 from noetic import AgentHarness, decisions
 from noetic._cli import options
-from noetic._cli.columns import Column, folded, text_column
+from noetic._cli.columns import Column, text_column
 from noetic._cli.exits import FAILED, UsageError
-from noetic._cli.reading import Reader, Row
+from noetic._cli.reading import Reader
 from noetic._cli.showing import print_json, warn
 from noetic._evaluation.examples import outcome_index
 from noetic._steps.decide import Decide, as_decide
@@ -21,7 +21,7 @@ from noetic.errors import ConfigError
 Labelled = Annotated[
     Path, typer.Argument(help="Texts, with a column for each question (or one called label).")
 ]
-Example = tuple[object, dict[str, str]]
+Example = tuple[object, dict[str, object]]
 
 
 def evaluate(
@@ -41,9 +41,9 @@ def evaluate(
     examples, code = _read(step, file, column, encoding)
     trial = _trial_options(model, context, concurrency)
     report = anyio.run(partial(decisions.evaluate, step, examples, **trial))
-    _show(report, as_json)
     if html is not None:
         report.save_html(html)
+    _show(report, as_json)
     raise typer.Exit(code)
 
 
@@ -67,8 +67,8 @@ def calibrate(
     trial = _trial_options(model, context, concurrency)
     trial |= {"max_error": max_error, "confidence": confidence}
     calibration = anyio.run(partial(decisions.calibrate, step, examples, **trial))
-    _show(calibration, as_json)
     calibration.save(output)
+    _show(calibration, as_json)
     warn(f"saved to {output}")
     raise typer.Exit(code)
 
@@ -87,34 +87,31 @@ def _trial_options(model: str | None, context: str | None, concurrency: int) -> 
 def _read(
     step: Decide, file: Path, column: str | None, encoding: str | None
 ) -> tuple[list[Example], int]:
-    """Give the good rows, and the exit code."""
+    """Give the rows that can be read, and the exit code."""
     is_single = len(step.questions) == 1
     text = text_column(column)
     also = ("label", "labels", "category", "class") if is_single else ()
     columns = [text, *(Column(name, also, required=is_single) for name in step.questions)]
-    examples, code = [], 0
+    examples: list[Example] = []
+    code = unknown = 0
     for row in Reader(file, columns, encoding):
-        try:
-            labels = _labels(step, row)
-            examples.append((row.values[text.name], labels))
-        except (UsageError, ConfigError) as error:
-            warn(f"line {row.line}: {error}")
+        labels = {name: row.values[name] for name in step.questions if name in row.values}
+        if not labels:
+            no_label = f"it has no label in a column named {' or '.join(step.questions)}."
+            warn(f"line {row.line}: {row.problem or no_label}")
             code = FAILED
+            continue
+        examples.append((row.values[text.name], labels))
+        for name, label in labels.items():
+            try:
+                outcome_index(step.questions[name], label, f"it labels {name!r}")
+            except ConfigError as error:
+                warn(f"line {row.line}: {error}")
+                unknown += 1
+    if unknown:
+        # The rest may be wrong too, as when levels count from 1, and are not a random sample.
+        raise UsageError(f"{file} has {unknown:,} unknown label(s). Correct those lines.")
     return examples, code
-
-
-def _labels(step: Decide, row: Row) -> dict[str, str]:
-    if row.problem is not None:
-        raise UsageError(row.problem)
-    labels = {}
-    for name, question in step.questions.items():
-        if (given := row.values.get(name)) is not None:
-            alike = [label for label in question.labels if folded(label) == folded(str(given))]
-            given = alike[0] if len(alike) == 1 else given
-            labels[name] = question.labels[outcome_index(question, given, f"it labels {name!r}")]
-    if not labels:
-        raise UsageError(f"it has no label in a column named {' or '.join(step.questions)}.")
-    return labels
 
 
 def _show(result: decisions.Report | decisions.Calibration, as_json: bool) -> None:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
-from noetic._cli.columns import Column, folded
+from noetic._cli.columns import Column
 from noetic._cli.decoding import encoding_of
 from noetic._cli.exits import UsageError
+from noetic._evaluation.examples import folded
 
 MOST_CHARACTERS = 1_000_000
 _HEADER_WITHIN = 30

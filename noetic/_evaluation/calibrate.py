@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from noetic._evaluation.calibration import CHAT_METHODS, Calibration, QuestionCalibration, digest
-from noetic._evaluation.examples import Example, Examples, plain, read_examples, taught_texts
+from noetic._evaluation.examples import Example, Examples, folded, read_examples, taught_texts
 from noetic._evaluation.floors import ROUTE_NOTHING, Scores, choose_floor, fewest_to_pass
 from noetic._evaluation.temperature import fitted_temperature, rescaled
 from noetic._evaluation.trials import Trial, run_trials
@@ -111,7 +111,7 @@ def _usable(
     for name, question in step.questions.items():
         taught = taught_texts(question)
         labelled = [example for example in usable if name in example.labels]
-        seen = [example for example in labelled if plain(example.text) in taught]
+        seen = [example for example in labelled if folded(example.text) in taught]
         for example in seen:
             del example.labels[name]
         if labelled and (count := len(labelled) - len(seen)) < needed:

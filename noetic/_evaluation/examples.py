@@ -1,7 +1,9 @@
 """Labelled examples, as people give them."""
 
 import math
+import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -13,6 +15,8 @@ from noetic._values.questions import AnyQuestion
 
 Examples: TypeAlias = Iterable[tuple[object, object]]
 
+# The dashes of "B-" and "-1" mean something.
+_GAP = re.compile(r"(?:[\s\u200b]|(?<=\w)(?:_(?=\w)|-(?=[^\W\d])))+")
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), 0),
     **dict.fromkeys(("false", "f", "no", "n", "0"), 1),
@@ -40,12 +44,14 @@ def read_examples(step: Decide, examples: Examples) -> list[Example]:
 
 
 def taught_texts(question: AnyQuestion) -> set[str]:
-    """Give the question's own examples, in the form that `plain` gives."""
-    return {plain(text) for texts in question.examples for text in texts}
+    """Give the question's own examples, in the form that `folded` gives."""
+    return {folded(text) for texts in question.examples for text in texts}
 
 
-def plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+def folded(text: str) -> str:
+    """Drop what people vary without meaning to: case, spacing, and `_` or `-` between words."""
+    lowered = unicodedata.normalize("NFKC", text).casefold().replace("\ufeff", "")
+    return _GAP.sub(" ", lowered).strip()
 
 
 def _example(step: Decide, position: int, pair: object) -> Example:
@@ -80,12 +86,11 @@ def _is_blank(label: object) -> bool:
 
 def outcome_index(question: AnyQuestion, label: Any, where: str) -> int:
     label = getattr(label, "value", label)
-    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
-    names = question.labels
+    text, names = str(label), question.labels
     if text in names:
         return names.index(text)
-    text = plain(text)
-    alike = [index for index, name in enumerate(names) if plain(name) == text]
+    text = _folded_label(text)
+    alike = [index for index, name in enumerate(names) if _folded_label(name) == text]
     if len(alike) == 1:
         return alike[0]
     if question.kind == "boolean" and text in _BOOLEANS:
@@ -96,6 +101,11 @@ def outcome_index(question: AnyQuestion, label: Any, where: str) -> int:
         return int(text)
     listed = ", ".join(map(repr, names[:20])) + (" and more" if names[20:] else "")
     raise _invalid(f"{where} as {reprlib.repr(label)}.", f"Its outcomes are {listed}.")
+
+
+def _folded_label(label: str) -> str:
+    """A column of whole numbers that has gaps is often written as 1.0 and 2.0."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded(label))
 
 
 def _invalid(

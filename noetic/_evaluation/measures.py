@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from noetic._evaluation.examples import plain, taught_texts
+from noetic._evaluation.examples import folded, taught_texts
 from noetic._evaluation.floors import Scores
 from noetic._evaluation.statistics import Estimate, mean, proportion
 from noetic._evaluation.trials import Trial
@@ -130,7 +130,7 @@ def measure(
     taught = taught_texts(question)
     return QuestionReport(
         count=len(trials),
-        seen=sum(plain(trial.example.text) in taught for trial in trials),
+        seen=sum(folded(trial.example.text) in taught for trial in trials),
         refusals=dict(refusals.most_common()),
         accuracy=proportion(len(marked) - len(mistakes), len(trials)),
         calibration_error=calibration_error,

@@ -71,9 +71,12 @@ async def test_a_report_of_nothing_but_refusals_still_shows():
 @pytest.mark.parametrize(
     ("question", "said", "labels"),
     [
-        (boolean("Spam?"), True, [True, "true", "Yes ", "Y", 1, "1", 1.0]),
+        (boolean("Spam?"), True, [True, "true", "Yes ", "Y", 1, "1", 1.0, "1.0"]),
         (boolean("Spam?"), False, [False, "FALSE", "no", 0, "0"]),
         (choice(Desk), "Repairs", [Desk.REPAIRS, "Repairs", " repairs"]),
+        (choice(["card_payment", "bug"]), "card_payment", ["Card  Payment", "card-payment"]),
+        (choice(["1", "-1", "B", "B-"]), "B-", ["b-"]),
+        (choice(["1", "-1", "B", "B-"]), "-1", [-1, "-1.0"]),
         (score(["low", "mid", "high"]), "high", ["high", 2, "2", 2.0]),
         (score(["1", "2", "3"]), "2", [2, "2", 2.0]),
     ],
@@ -102,6 +105,7 @@ async def test_a_score_has_an_error_in_levels_and_unlabelled_questions_are_not_s
         (["ab"], "Example 0 of decide is 'ab'"),
         ([("a", "bug")], "which question"),
         ([("a", {"topic": "bug"}), ("b", {"topic": "bugs"})], "Example 1 .* 'bugs'.*'billing'"),
+        ([("a", {"topic": "bug-"})], "labels 'topic' as 'bug-'"),
         ([("a", {"topik": "bug"})], "'topik', which is not asked"),
         ([("a", {"stars": 0})], "labels 'stars' as 0"),
         ([(object(), {"topic": "bug"})], "neither text nor JSON"),

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from noetic.decisions import Calibration
 
 
@@ -9,14 +11,14 @@ def test_eval_reads_labels_as_people_write_them_and_reports_bad_rows(noetic, fol
         "my card!; Card Payment ;Yes",
         "crash;BUG;",
         "card;bug;0",
-        "x;bog;",
+        "x;;",
     ]
     (folder / "in.csv").write_text("\n".join(rows))
     done = noetic("eval", "flows:route", "in.csv", "--json", "--html", "report.html")
     report = json.loads(done.out)
     assert (done.code, report["count"]) == (1, 3)
     assert report["questions"]["topic"]["accuracy"]["value"] == 2 / 3
-    assert "line 5: it labels 'topic' as 'bog'" in done.err
+    assert "line 5: it has no label" in done.err
     assert "<svg" in (folder / "report.html").read_text("utf-8")
     assert "card_payment" in noetic("eval", "flows:triage", "in.csv").out
     assert noetic("eval", "flows:echo", "in.csv").code == 2
@@ -30,3 +32,12 @@ def test_calibrate_saves_a_floor_or_says_how_many_examples_it_needs(noetic, fold
     done = noetic("calibrate", "flows:triage", "in.jsonl", "--max-error", "0.001")
     assert (done.code, "needs at least" in done.err) == (2, True)
     assert noetic("calibrate", "flows:triage", "in.jsonl", "--output", "in.jsonl").code == 2
+
+
+@pytest.mark.parametrize("command", ["eval", "calibrate"])
+def test_unknown_labels_are_listed_and_nothing_is_measured(noetic, folder, command):
+    (folder / "in.csv").write_text("text,topic\n" + "card,card_payment\n" * 99 + "a,bog\nb,other\n")
+    done = noetic(command, "flows:triage", "in.csv")
+    assert (done.code, done.out, (folder / "calibration.json").exists()) == (2, "", False)
+    assert "line 101: it labels 'topic' as 'bog'" in done.err
+    assert "line 102: it labels 'topic' as 'other'" in done.err
