@@ -89,21 +89,40 @@ class Reader:
         return (read(number, line) for number, line in filled)
 
     def _find_layout(self, head: list[str]) -> _Layout | None:
-        """The header is the first row that names the columns, and fits the row below it."""
+        """The header is the first row that names the columns. What is above it is a title."""
         is_text = self._path.suffix.lower() not in (".csv", ".tsv")
-        candidates = []
-        for number in range(min(len(head), _HEADER_WITHIN)):
-            for delimiter in _DELIMITERS:
-                records = (cells for _, cells in _records(head[number:], delimiter, 0))
-                header = next(records, "")
-                if isinstance(header, str) or not head[number].strip() or not self._fits(header):
-                    continue
-                if len(header) > 1:
-                    return _Layout(delimiter, header, number + 1)
-                candidates.append(_Layout(_NO_DELIMITER, header, number + 1))
-        # One cell may be a title, so it counts only when no wider header follows. In a text
-        # file it is the first message.
-        return candidates[0] if candidates and not is_text else None
+        single = None
+        for number, delimiter in itertools.product(range(len(head))[:_HEADER_WITHIN], _DELIMITERS):
+            records = (cells for _, cells in _records(head[number:], delimiter, 0))
+            header = next(records, "")
+            if isinstance(header, str) or not head[number].strip() or not self._fits(header):
+                continue
+            if len(header) == 1:
+                # It may be a title, so it counts only when no wider header follows. In a text
+                # file it is the first message.
+                single = single or _Layout(_NO_DELIMITER, header, number + 1)
+                continue
+            layout = _Layout(delimiter, header, number + 1)
+            found = [column for column in self._columns if column.positions(header)]
+            if len(found) > 1 or not found[0].also:
+                return layout
+            # One common word, such as "question", may as well be in a sentence, or be a label.
+            may_be_prose = (is_text or single) and delimiter != "\t"
+            if may_be_prose and not _are_mostly_as_wide(records, len(header)):
+                continue
+            self._check_title(head[:number], layout)
+            return layout
+        return None if is_text else single
+
+    def _check_title(self, above: list[str], layout: _Layout) -> None:
+        for line, cells in reversed(list(_records(above, layout.delimiter, 0))):
+            if not any(cells):
+                return
+            if not isinstance(cells, str) and _filled(cells) >= max(2, _filled(layout.header)):
+                raise UsageError(
+                    f"{self._path}: line {layout.header_line} may be the header, but line {line} "
+                    "looks like a row of the same table. Name the text's column with --column."
+                )
 
     def _fits(self, header: Sequence[str]) -> bool:
         found = [bool(column.positions(header)) for column in self._columns]
@@ -181,6 +200,15 @@ class Reader:
             f"{_HEADER_WITHIN} lines; it starts with {first[:120]!r}. Name the text's column with "
             "--column, or use a .txt file for one input a line."
         )
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _are_mostly_as_wide(records: Iterable[list[str] | str], width: int) -> bool:
+    fits = [not isinstance(cells, str) and len(cells) == width for cells in records if any(cells)]
+    return 2 * sum(fits) > len(fits)
 
 
 def _records(

@@ -39,6 +39,7 @@ def read(noetic, folder, name, content, *options):
         ("a.csv", table(header=(" ID", " Customer_Message "))),
         ("a.csv", table() + "id,text\n"),
         ("a.csv", 'Text\nCafé €5, “twice”\n"two\nlines; one cell"\nsay "hi"\n'),
+        ("a.txt", "Support\n" + table()),
         ("a.jsonl", lines(Text=1)),
         ("a.txt", lines(message=1).encode("utf-16")),
         ("a.json", json.dumps(TEXTS, indent=2)),
@@ -59,6 +60,7 @@ def test_a_text_file_has_one_input_a_line(noetic, folder):
         (b"", "no rows"),
         ("text\n", "no rows"),
         ("id,note\n1,hi\n", "--column"),
+        ("tweet,label\nHow do I pay?,question\nIt broke,bug\n", "line 2 may be the header"),
         ("text,Text\na,b\n", "2 columns"),
         (b"PK\x03\x04...", "workbook"),
         (b"text\n\x00\x01\x00\x00\x00\x00", "not text"),
@@ -66,7 +68,7 @@ def test_a_text_file_has_one_input_a_line(noetic, folder):
         ("text\ncafé\n".encode() + "café\n".encode("cp1252"), "line 2 is UTF-8 and line 3 is not"),
         ("text\n" + "x" * 1_000_001, "line 2"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_read_names_the_cause(noetic, folder, content, cause):
     done, outputs = read(noetic, folder, "a.csv", content)
@@ -74,10 +76,19 @@ def test_a_file_that_cannot_be_read_names_the_cause(noetic, folder, content, cau
     assert cause in done.err
 
 
+@pytest.mark.parametrize(("name", "header"), [("a.txt", []), ("a.csv", ["text"])])
+@pytest.mark.parametrize("place", range(3))
+def test_a_sentence_that_names_a_column_is_not_a_header(noetic, folder, name, header, place):
+    texts = ["Hello", "Where, oh where, is it?"]
+    texts.insert(place, "No title, description, size, or price")
+    assert read(noetic, folder, name, "\n".join(header + texts))[1] == texts
+
+
 def test_options_settle_what_is_ambiguous(noetic, folder):
     content = "id,Заметка\n1,Привет\n".encode("cp1251")
     options = ("--encoding", "cp1251", "--column", "заметка")
     assert read(noetic, folder, "a.csv", content, *options)[1] == ["Привет"]
+    assert read(noetic, folder, "a.csv", "From,May\nid,text\n1,a", "--column", "text")[1] == ["a"]
 
 
 @pytest.mark.parametrize(
