@@ -21,7 +21,12 @@ from noetic.errors import JournalError, NoeticError, RunPaused
 
 # A slow row holds back the output of later ones. This many times the concurrency may wait.
 _WAITING_ROUNDS = 16
-_FAILS_EVERY_ROW = ("MISSING_EXTRA", "MISSING_MODEL", "UNKNOWN_PROVIDER")
+# Other setup errors may come from what one row holds.
+_FAILS_EVERY_ROW = {
+    *("MISSING_EXTRA", "MISSING_MODEL", "INVALID_MODEL", "MODEL_UNAVAILABLE", "UNKNOWN_PROVIDER"),
+    *("MISSING_API_KEY", "INVALID_BASE_URL", "INVALID_HEADER", "UNSUPPORTED_PARAM"),
+    *("STALE_CALIBRATION", "INVALID_CACHE", "UNKNOWN_PRICE"),
+}
 _COUNT = """
     INSERT INTO seen VALUES (?, 1)
     ON CONFLICT (id) DO UPDATE SET times = times + 1 RETURNING times

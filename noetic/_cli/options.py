@@ -1,11 +1,11 @@
 """The arguments and options that commands share, and the loading of what they name."""
 
 import importlib
-import os
 import sys
 from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -43,19 +43,30 @@ def load(target: str) -> Any:
     module_name, _, name = target.rpartition(":")
     if not module_name or not name:
         raise UsageError(f"{target!r} must look like module:name.")
-    folder = os.getcwd()
-    if module_name.endswith(".py"):
-        folder, module_name = str(Path(module_name).resolve().parent), Path(module_name).stem
-    sys.path.insert(0, folder)
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise UsageError(f"Importing {module_name} failed: {describe(error)}") from error
+    module = _import(module_name)
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
         steps = [key for key, value in vars(module).items() if isinstance(value, Step)]
         raise UsageError(f"{module_name} has no {name!r}. Its steps are {steps}.") from None
+
+
+def _import(name: str) -> ModuleType:
+    folder, file = Path.cwd(), Path(name).resolve() if name.endswith(".py") else None
+    if file is not None:
+        if not file.is_file():
+            raise UsageError(f"{name} is missing.")
+        # A file in a package is imported as part of it, so that its own imports work.
+        folder = next(each for each in file.parents if not (each / "__init__.py").is_file())
+        name = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+    sys.path.insert(0, str(folder))
+    try:
+        module = importlib.import_module(name)
+    except Exception as error:
+        raise UsageError(f"Importing {name} failed: {describe(error)}") from error
+    if file is not None and Path(getattr(module, "__file__", None) or "").resolve() != file:
+        raise UsageError(f"{file} is hidden by another module called {name}. Rename it.")
+    return module
 
 
 def check_output(output: Path | None, keep: Iterable[Path | None]) -> None:

@@ -14,6 +14,7 @@ from noetic._steps.decide import Decide
 from noetic._values.answers import Refusal, outcome_of
 from noetic._values.plain_text import printable
 
+_OWN_COLUMNS = ("line", "input", "status", "error")
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
@@ -31,7 +32,8 @@ def csv_rows(file: TextIO, step: AnyStep, *, may_be_seen: bool) -> Callable[[Res
     names = _output_columns(step)
     # With every text quoted, no locale's delimiter can start a new cell inside it.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(map(_cell, ["line", "input", "status", *(names or ["output"]), "error"]))
+    headings = [f"output_{name}" if name in _OWN_COLUMNS else name for name in names] or ["output"]
+    writer.writerow(map(_cell, ["line", "input", "status", *headings, "error"]))
 
     def write(result: Result) -> None:
         fields = _fields(result.output) if names else {}

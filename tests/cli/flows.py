@@ -59,6 +59,19 @@ async def same_order(order: Order) -> Order:
     return order
 
 
+@dataclass
+class Ticket:
+    status: str
+
+
+@run_code
+async def open_ticket(text: str) -> Ticket:
+    return Ticket("open")
+
+
+no_model = decide({"q": choice(["a", "b"])}, model="local:./absent")
+
+
 @run_code
 async def logged(text: str) -> str:
     if text == "7" and (name := os.environ.get("DIE_BY")):

@@ -30,6 +30,7 @@ def test_one_input_is_read_as_the_step_s_type(noetic):
         (["flows:absent", "1"], 2, "'invert'"),
         (["flows:greeting", "1"], 2, "not a step"),
         (["absent:step", "1"], 2, "Importing absent failed"),
+        (["absent.py:step", "1"], 2, "absent.py is missing"),
         (["flows:echo", "--file", "absent.csv"], 2, "missing"),
         (["flows:echo", "--file", "flows.py", "--output", "./flows.py"], 2, "destroy"),
         (["flows:desk", "card", "--journal", "j.db"], 3, "waits for"),
@@ -56,6 +57,29 @@ def test_fields_and_questions_become_columns(noetic, folder):
     (folder / "in.txt").write_text("my card!")
     (row,) = rows(noetic("run", "flows:triage", "--file", "in.txt").out)
     assert (row["topic"], row["topic_confidence"], row["urgent"]) == ("card_payment", "0.9", "true")
+
+
+def test_a_field_cannot_take_the_name_of_another_column(noetic, folder):
+    (folder / "in.txt").write_text("hello")
+    (row,) = rows(noetic("run", "flows:open_ticket", "--file", "in.txt").out)
+    assert (row["status"], row["output_status"]) == ("ok", "open")
+
+
+def test_a_model_that_cannot_be_had_is_one_error_and_not_one_a_row(noetic, folder):
+    (folder / "in.txt").write_text("hello\n" * 100)
+    done = noetic("run", "flows:no_model", "--file", "in.txt", "--json")
+    assert (done.code, done.out, len(done.err.splitlines())) == (2, "", 1)
+
+
+def test_a_file_is_imported_as_part_of_its_package_and_never_mistaken(noetic, folder):
+    package = folder / "src/helpdesk"
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (folder / "flows.py").rename(package / "flows.py")
+    (package / "email.py").write_text("from .flows import echo")
+    assert noetic("run", "src/helpdesk/email.py:echo", "hi").out == "hi\n"
+    (folder / "json.py").touch()
+    assert "hidden by another module" in noetic("run", "json.py:echo", "hi").err
 
 
 def test_text_cannot_become_a_formula_or_an_escape_code(noetic, folder):

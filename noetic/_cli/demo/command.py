@@ -51,12 +51,7 @@ def demo(
             queue = text(ticket.queue, "bold yellow" if is_unsure else "green")
             table.add_row(text(shortened(str(result.input), _SHOWN_CHARACTERS)), *answers, queue)
 
-    async def run_all() -> int:
-        # One decision first, so that a model that cannot be had is one error and not one a row.
-        await harness.run(triage, "Hello")
-        return await batch.write_to(writing.json_lines(sys.stdout) if as_json else add_row)
-
-    code = anyio.run(run_all)
+    code = anyio.run(batch.write_to, writing.json_lines(sys.stdout) if as_json else add_row)
     if table.rows:
         for each in table.columns[1:]:
             each.no_wrap = True
