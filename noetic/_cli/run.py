@@ -58,12 +58,14 @@ def run(
         ctx = harness.create_context(surroundings)
         return await harness.run(step, value, ctx, run_id=name if journal or run_id else None)
 
+    # With another model or context, the results in the journal are not this command's.
+    command = " ".join(filter(None, [target, model, context]))
     if file is None:
-        name = run_id or run_id_for(target, input)
+        name = run_id or run_id_for(command, input)
         print_output(anyio.run(run_one, inputs.of(input), name), as_json=as_json)
         return
     batch = Batch(
-        name=run_id or f"{target} {file.name}",
+        name=run_id or f"{command} {file.name}",
         reader=Reader(file, inputs.columns, encoding),
         inputs=inputs,
         run=run_one,

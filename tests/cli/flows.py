@@ -26,6 +26,7 @@ from noetic import (
 from noetic.testing import ScriptedDecider, ScriptedModel
 
 greeting = "hello"
+farewell = "goodbye"
 
 
 @run_code

@@ -113,6 +113,14 @@ def test_the_same_command_carries_on_after_a_kill(folder, name, code):
     assert [row["output"] for row in rows((folder / "out.csv").read_text())] == ["new", *inputs]
 
 
+@pytest.mark.parametrize("given", [["you"], ["--file", "in.txt"]])
+def test_another_context_does_not_get_the_journal_s_results(noetic, folder, given):
+    (folder / "in.txt").write_text("you")
+    command = ["run", "flows:greet", *given, "--journal", "runs.db", "--context"]
+    assert "hello you" in noetic(*command, "flows:greeting").out
+    assert "goodbye you" in noetic(*command, "flows:farewell").out
+
+
 def test_draw_shows_the_types(noetic):
     assert noetic("draw", "flows:route").out.splitlines() == [
         "route_switch  str → str",
