@@ -60,6 +60,9 @@ def demo(
             f"{len(table.rows) - unsure} routed; {unsure} handed to a person, because the topic's "
             "probability was under 70%."
         )
+        out.print(
+            "The local model is good at topics. It often misses urgency, which needs a chat model."
+        )
         made_up = (
             "The questions' examples" if file else "These messages and the questions' examples"
         )
