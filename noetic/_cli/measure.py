@@ -111,6 +111,8 @@ def _read(
     if unknown:
         # The rest may be wrong too, as when levels count from 1, and are not a random sample.
         raise UsageError(f"{file} has {unknown:,} unknown label(s). Correct those lines.")
+    if not examples:
+        raise UsageError(f"{file} has no row with both a text and a label.")
     return examples, code
 
 

@@ -41,3 +41,9 @@ def test_unknown_labels_are_listed_and_nothing_is_measured(noetic, folder, comma
     assert (done.code, done.out, (folder / "calibration.json").exists()) == (2, "", False)
     assert "line 101: it labels 'topic' as 'bog'" in done.err
     assert "line 102: it labels 'topic' as 'other'" in done.err
+
+
+def test_a_file_with_no_labels_is_refused(noetic, folder):
+    (folder / "in.csv").write_text("text,topik\ncard,bug\n")
+    done = noetic("eval", "flows:triage", "in.csv")
+    assert (done.code, "no row with both a text and a label" in done.err) == (2, True)

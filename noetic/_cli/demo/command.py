@@ -51,6 +51,7 @@ def demo(
             queue = text(ticket.queue, "bold yellow" if is_unsure else "green")
             table.add_row(text(shortened(str(result.input), _SHOWN_CHARACTERS)), *answers, queue)
 
+    harness.run_sync(triage, "Hello")  # So that the download's progress bar is drawn on its own.
     code = anyio.run(batch.write_to, writing.json_lines(sys.stdout) if as_json else add_row)
     if table.rows:
         for each in table.columns[1:]:
