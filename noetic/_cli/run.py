@@ -17,8 +17,7 @@ from noetic._cli.exits import UsageError
 from noetic._cli.inputs import Inputs
 from noetic._cli.reading import Reader
 from noetic._cli.showing import print_json, print_output
-from noetic._steps.base import AnyStep
-from noetic._values.codec import type_name
+from noetic._steps.drawing import outline
 from noetic.journal import SQLiteJournal
 
 
@@ -104,18 +103,6 @@ def draw(
         raise UsageError("Give --mermaid or --json, not both.")
     step = options.load_step(target)
     if as_json:
-        print_json(_outline(step, "", ()))
+        print_json(outline(step))
     else:
         print(noetic.draw(step, format="mermaid" if mermaid else "tree"))
-
-
-def _outline(step: AnyStep, label: str, above: tuple[AnyStep, ...]) -> dict[str, object]:
-    children = () if step in above else step.children
-    return {
-        "label": label,
-        "id": step.id,
-        "kind": step.kind,
-        "input": type_name(step.input_type),
-        "output": type_name(step.output_type),
-        "children": [_outline(child, name, (*above, step)) for name, child in children],
-    }

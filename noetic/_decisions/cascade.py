@@ -11,7 +11,7 @@ from noetic._decisions.registry import decision_model
 from noetic._models.prices import price_of, priced, total
 from noetic._models.wrappers.base import cache_key_of
 from noetic._runtime.decision_budgets import most_usage
-from noetic._steps.decide import Decider
+from noetic._steps.decide import Decider, check_calibration
 from noetic._values import bounds
 from noetic._values.answers import Refusal
 from noetic._values.calls import ModelCall
@@ -61,6 +61,7 @@ def cascade(
             )
     if min_confidence is not None:
         bounds.probability(min_confidence, "The cascade's min_confidence")
+    check_calibration(calibration, "the cascade")
     return _Cascade(models, min_confidence, calibration)
 
 

@@ -107,6 +107,7 @@ async def test_a_chat_model_can_take_part():
         lambda: cascade("local", topic_step()),
         lambda: cascade("local", "openai:m", 0.8),
         lambda: cascade("local", "openai:m", min_confidence=80),
+        lambda: cascade("local", "openai:m", calibration="triage.json"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(build):
