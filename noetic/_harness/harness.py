@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from types import MappingProxyType
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
@@ -16,7 +16,9 @@ from noetic._harness.home import Home
 from noetic._harness.launch import Launch, Settings
 from noetic._harness.models import ModelCatalog
 from noetic._harness.root import RootContext
-from noetic._harness.threads import ContextOptions, Threads
+from noetic._harness.threads import Threads
+from noetic._harness.turns import Delivery
+from noetic._layers.memory_store import MemoryStore
 from noetic._runtime.frame import Frame
 from noetic._runtime.limits import Abort
 from noetic._runtime.run import new_run_id
@@ -24,15 +26,19 @@ from noetic._steps.base import Ctx, I, O, Steps, as_step
 from noetic._steps.context import Context
 from noetic._steps.decide import Decider
 from noetic._steps.functions import is_async
+from noetic._steps.layer import Layer, as_layers
+from noetic._steps.projection import Projection
 from noetic._values import bounds
 from noetic._values.bounds import Duration
 from noetic._values.channels import Channel
 from noetic._values.chat import ChatModel
+from noetic._values.deciding import DecisionModel
 from noetic._values.errors import ConfigError
 from noetic._values.events import Listener
 from noetic._values.items import Item
 from noetic._values.journal import Journal
 from noetic._values.pauses import PauseHandler
+from noetic._values.store import Store
 from noetic._values.usage import Budget, optional_budget
 
 T = TypeVar("T")
@@ -72,6 +78,11 @@ class AgentHarness(Threads):
         listeners: Functions, plain or async, that hear every event. One that fails is logged.
         on_pause: Answers questions and approvals. With none, the run pauses.
         max_depth: How deep steps may nest.
+        layers: The context layers of every run.
+        projection: A bound on the tokens of a request, for model steps that have none.
+        store: Keeps chats and layers' state. By default they last as long as the harness.
+        agent_graph: The steps that `execute` runs for each turn of a chat.
+        delivery: How `execute` delivers a message by default.
     """
 
     def __init__(
@@ -86,28 +97,36 @@ class AgentHarness(Threads):
         listeners: Iterable[Listener] = (),
         on_pause: PauseHandler | None = None,
         max_depth: int = 64,
-        **context: Unpack[ContextOptions],
+        layers: Iterable[Layer] = (),
+        projection: Projection | None = None,
+        store: Store | None = None,
+        agent_graph: Steps | None = None,
+        delivery: Delivery = "next-turn",
     ) -> None:
-        if params is not None and not isinstance(params, Mapping):
-            raise ConfigError(
-                f"The harness's params is a {type(params).__name__}.",
-                code="INVALID_OPTION",
-                hint="Give a mapping of your own settings. A model's settings go to call_model.",
-            )
+        bounds.one_of(name, "The harness's name", str)
+        hint = "Give a mapping of your own settings. A model's settings go to call_model."
+        bounds.one_of(params, "The harness's params", None, Mapping, hint=hint)
+        bounds.one_of(model, "The harness's model", None, str, ChatModel)
+        bounds.one_of(
+            decision_model, "The harness's decision_model", None, str, DecisionModel, ChatModel
+        )
+        bounds.one_of(on_pause, "The harness's on_pause", None, Callable)
+        bounds.one_of(projection, "The harness's projection", None, Projection)
+        hint = "Give a Store from noetic.layers, like SQLiteStore(path)."
+        bounds.one_of(store, "The harness's store", None, Store, hint=hint)
         if journal is not None and not hasattr(journal, "claim"):
             raise ConfigError(
                 f"The harness's journal is {journal!r}.",
                 code="INVALID_OPTION",
                 hint="Give a journal from noetic.journal, like SQLiteJournal(path).",
             )
-        if callable(listeners):
-            raise ConfigError(
-                "The harness's listeners is one function.",
-                code="INVALID_OPTION",
-                hint="Give a list of them.",
-            )
+        hint = "Give a list of functions."
+        bounds.one_of(listeners, "The harness's listeners", Iterable, hint=hint)
         heard: list[Any] = list(listeners)
-        self._settings = Settings(
+        for listener in heard:
+            bounds.one_of(listener, "One of the harness's listeners", Callable, hint=hint)
+        store = MemoryStore() if store is None else store
+        settings = Settings(
             name=name,
             params=MappingProxyType(dict(params or {})),
             models=ModelCatalog(model, decision_model),
@@ -117,8 +136,11 @@ class AgentHarness(Threads):
             async_listeners=[listener for listener in heard if is_async(listener)],
             on_pause=on_pause,
             max_depth=bounds.count(max_depth, "max_depth"),
+            layers=as_layers(layers),
+            projection=projection,
+            store=store,
         )
-        self._set_up_context(**context)
+        super().__init__(settings, store, agent_graph, delivery)
 
     @property
     def name(self) -> str:

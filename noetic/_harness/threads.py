@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import anyio
 
@@ -14,17 +14,14 @@ from noetic._harness.home import Home
 from noetic._harness.launch import Launch, Settings
 from noetic._harness.root import RootContext
 from noetic._harness.turns import Delivery, Letter, Mailbox, Turn
-from noetic._layers.memory_store import MemoryStore
 from noetic._runtime.limits import Abort
 from noetic._runtime.prompts import as_items
 from noetic._runtime.views import Preview, Previewed
 from noetic._steps.base import AnyStep, Steps, as_step
 from noetic._steps.context import Context
 from noetic._steps.functions import is_async
-from noetic._steps.layer import Layer, as_layers
 from noetic._steps.model import CallModel
 from noetic._steps.nesting import Nesting
-from noetic._steps.projection import Projection
 from noetic._values import bounds
 from noetic._values.codec import adapter
 from noetic._values.errors import Aborted, ConfigError, StoreError
@@ -35,28 +32,18 @@ from noetic._values.store import Store, store_key
 _DELIVERIES = ("next-turn", "between-rounds", "interrupt")
 
 
-class ContextOptions(TypedDict, total=False):
-    """The harness's options for layers and chats.
-
-    Attributes:
-        layers: The context layers of every run.
-        projection: A bound on the tokens of a request, for model steps that have none.
-        store: Keeps chats and layers' state. By default they last as long as the harness.
-        agent_graph: The steps that `execute` runs for each turn of a chat.
-        delivery: How `execute` delivers a message by default. At first, `next-turn`.
-    """
-
-    layers: Iterable[Layer]
-    projection: Projection | None
-    store: Store | None
-    agent_graph: Steps | None
-    delivery: Delivery
-
-
 class Threads(ABC):
     """The part of the harness that serves chats."""
 
-    _settings: Settings
+    def __init__(
+        self, settings: Settings, store: Store, agent_graph: Steps | None, delivery: Delivery
+    ) -> None:
+        bounds.one_of(delivery, "delivery", *_DELIVERIES)
+        self._settings = settings
+        self._store = store
+        self._graph = None if agent_graph is None else as_step(agent_graph, "agent_graph")
+        self._delivery = delivery
+        self._mailboxes: dict[tuple[Home, str], Mailbox] = {}
 
     async def execute(
         self,
@@ -169,36 +156,6 @@ class Threads(ABC):
     def _launch(
         self, steps: Steps, input: object, ctx: Context[Any] | None, *, run_id: str | None = None
     ) -> Launch: ...
-
-    def _set_up_context(self, **options: Unpack[ContextOptions]) -> None:
-        """Called once `_settings` is set."""
-        if unknown := options.keys() - ContextOptions.__optional_keys__:
-            raise ConfigError(
-                f"The harness got unknown options: {', '.join(sorted(unknown))}.",
-                code="UNKNOWN_OPTION",
-                hint="Check their spelling against AgentHarness.",
-            )
-        graph, store, projection = (
-            options.get("agent_graph"),
-            options.get("store"),
-            options.get("projection"),
-        )
-        for name, given, kind in (("store", store, Store), ("projection", projection, Projection)):
-            if given is not None and not isinstance(given, kind):
-                raise ConfigError(
-                    f"The harness's {name} is a {type(given).__name__}.",
-                    code="INVALID_OPTION",
-                    hint=f"Give a {kind.__name__} from noetic.layers.",
-                )
-        self._graph = None if graph is None else as_step(graph, "agent_graph")
-        self._store = MemoryStore() if store is None else store
-        self._delivery = options.get("delivery", "next-turn")
-        bounds.one_of(self._delivery, "delivery", *_DELIVERIES)
-        self._mailboxes: dict[tuple[Home, str], Mailbox] = {}
-        layers = as_layers(options.get("layers", ()))
-        self._settings = replace(
-            self._settings, layers=layers, projection=projection, store=self._store
-        )
 
     async def _deliver(self, letter: Letter, thread_id: str, resource_id: str | None) -> Turn:
         if self._graph is None:

@@ -72,7 +72,14 @@ class Frame(Context[Any]):
 
     @property
     def context(self) -> Any:
-        return self.scope.context
+        context = self.scope.context
+        if context is None and (need := self.step._unmet_need):
+            raise ConfigError(
+                f"{need}, but none is given.",
+                code="MISSING_CONTEXT",
+                hint="Run with harness.create_context(value), or wrap the step in with_context.",
+            )
+        return context
 
     @property
     def params(self) -> Mapping[str, object]:

@@ -8,7 +8,7 @@ from noetic._runtime.tool_calls import ToolTarget, announced, call_tool, check_a
 from noetic._steps.base import path_segment
 from noetic._steps.model import CallModel
 from noetic._steps.tools import AnyTool
-from noetic._values.errors import Aborted, NoeticError, StepError, located
+from noetic._values.errors import Aborted, ConfigError, NoeticError, StepError, located
 from noetic._values.items import ToolCall, ToolResult
 
 
@@ -31,7 +31,10 @@ async def run_tools(
             failure: NoeticError = located(error, call_frame.path)
         else:
             return ToolResult(call_id=call.id, name=call.name, text=str(output[0]))
-        if has_started and (step.tool_errors == "raise" or isinstance(failure, Aborted)):
+        is_final = isinstance(failure, Aborted) or (
+            isinstance(failure, ConfigError) and failure.code == "MISSING_CONTEXT"
+        )
+        if has_started and (step.tool_errors == "raise" or is_final):
             raise failure
         return ToolResult(call_id=call.id, name=call.name, text=failure.message, is_error=True)
 

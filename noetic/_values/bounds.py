@@ -1,8 +1,8 @@
-"""Checks of the numbers that users pass."""
+"""Checks of the options that users pass."""
 
 import math
 from datetime import timedelta
-from typing import TypeAlias
+from typing import TypeAlias, get_origin
 
 from noetic._values.errors import ConfigError
 
@@ -26,6 +26,7 @@ def optional_seconds(duration: Duration | None, name: str) -> float | None:
 
 
 def count(value: int, name: str, *, least: int = 1) -> int:
+    """Give `value` if it is a whole number of `least` or more, or else raise `ConfigError`."""
     if not isinstance(value, int) or isinstance(value, bool) or value < least:
         raise ConfigError(
             f"{name} is {value!r}.",
@@ -47,13 +48,37 @@ def probability(value: float, name: str) -> float:
     return value
 
 
-def one_of(value: object, name: str, *allowed: str) -> None:
-    if value not in allowed:
-        raise ConfigError(
-            f"{name} is {value!r}.",
-            code="INVALID_OPTION",
-            hint=f"Give one of {', '.join(map(repr, allowed))}.",
-        )
+def one_of(value: object, name: str, *allowed: object, hint: str = "") -> None:
+    """Raise `ConfigError` unless `value` is one of the values, or of the classes, `allowed`.
+
+    Args:
+        value: What the user gave.
+        name: How the error names it, like "The mode of fetch".
+        *allowed: Such as `"auto"`, `None`, `bool` or `Callable`.
+        hint: What to do. By default it lists what is allowed.
+    """
+    for each in allowed:
+        kind = get_origin(each) or each
+        if isinstance(kind, type):
+            if isinstance(value, kind):
+                return
+        elif isinstance(value, type(each)) and value == each:
+            return
+    listed = ", ".join(getattr(each, "__name__", repr(each)) for each in allowed)
+    raise _invalid(value, name, hint or f"Give {'one of' if allowed[1:] else 'a'} {listed}.")
+
+
+def type_form(value: object, name: str) -> None:
+    is_special = type(value).__module__ in ("typing", "typing_extensions")
+    if not (isinstance(value, type) or get_origin(value) or is_special or value is None):
+        raise _invalid(value, name, "Give a type, like int or list[str].")
+
+
+def _invalid(value: object, name: str, hint: str) -> ConfigError:
+    # Only the class of anything larger is shown, since it may hold a key.
+    is_plain = isinstance(value, str | int | float | None)
+    shown = f"{value!r:.80}" if is_plain else f"of type {type(value).__name__}"
+    return ConfigError(f"{name} is {shown}.", code="INVALID_OPTION", hint=hint)
 
 
 def _is_number(value: object) -> bool:

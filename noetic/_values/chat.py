@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
@@ -30,8 +30,18 @@ class ModelParams:
 
     def __post_init__(self) -> None:
         bounds.optional_count(self.max_tokens, "max_tokens")
+        bounds.one_of(self.temperature, "temperature", None, float, int)
+        bounds.one_of(self.top_p, "top_p", None, float, int)
+        bounds.one_of(self.seed, "seed", None, int)
+        bounds.one_of(self.reasoning_effort, "reasoning_effort", None, str)
+        bounds.one_of(self.service_tier, "service_tier", None, str)
+        bounds.one_of(self.extra, "extra", None, Mapping)
         stops = self.stop_sequences
-        listed = (stops,) if isinstance(stops, str) else tuple(stops)
+        listed = (
+            (stops,) if isinstance(stops, str) or not isinstance(stops, Iterable) else tuple(stops)
+        )
+        for stop in listed:
+            bounds.one_of(stop, "An item of stop_sequences", str)
         object.__setattr__(self, "stop_sequences", listed)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Generic, Never
 
 from typing_extensions import TypeVar
 
+from noetic._values import bounds
 from noetic._values.codec import adapter, mismatch, type_name
 from noetic._values.errors import ConfigError
 from noetic._values.items import CustomItem
@@ -67,12 +68,14 @@ def custom_item(
     kind: str, output: type[T], *, event: type[E] | None = None
 ) -> CustomItemType[T, E]:
     """Declare a kind of item, named `prefix:name`, whose value is an `output`."""
-    if not re.fullmatch(r"[\w.-]+:[\w.-]+", kind):
+    if not isinstance(kind, str) or not re.fullmatch(r"[\w.-]+:[\w.-]+", kind):
         raise ConfigError(
             f"The custom item kind is {kind!r}.",
             code="INVALID_CUSTOM_ITEM_TYPE",
             hint="Name it like 'shop:receipt'.",
         )
+    bounds.type_form(output, f"The output of the custom item {kind!r}")
+    bounds.type_form(event, f"The event of the custom item {kind!r}")
     schema = adapter(output).json_schema()
     if schema.get("type") != "object" and "$ref" not in schema:
         raise ConfigError(

@@ -87,7 +87,7 @@ def boolean(
 
     `criteria` says what `True` and `False` mean, and `examples` gives texts of each.
     """
-    if not instructions.strip() and not criteria:
+    if isinstance(instructions, str) and not instructions.strip() and not criteria:
         raise _invalid("A boolean question has neither instructions nor criteria.")
     bounds.probability(threshold, "threshold")
     described = {as_boolean_key(key): text for key, text in _keyed(criteria, "criteria").items()}
@@ -195,6 +195,9 @@ def _question(
     examples: Mapping[Any, Iterable[str]] | None,
     threshold: float = 0.5,
 ) -> Question[Any, Any]:
+    bounds.one_of(instructions, f"instructions of a {kind} question", str)
+    for outcome, text in descriptions.items():
+        bounds.one_of(text, f"The description of {outcome!r}", None, str)
     examples = _keyed(examples, "examples")
     for noun, keys in (("description", descriptions), ("list of examples", examples)):
         for key in keys:
@@ -217,7 +220,7 @@ def _keyed(given: object, noun: str) -> Mapping[Any, Any]:
 
 
 def _texts(given: Iterable[str], outcome: object) -> tuple[str, ...]:
-    texts = tuple(given)
+    texts = tuple(given) if isinstance(given, Iterable) else (given,)
     if isinstance(given, str) or not all(isinstance(text, str) for text in texts):
         raise _invalid(f"The examples of {outcome!r} must be a list of texts.")
     return texts

@@ -5,6 +5,7 @@ from typing import Literal
 
 from noetic._values import bounds
 from noetic._values.bounds import Duration
+from noetic._values.errors import ConfigError
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,13 @@ class RetryPolicy:
         bounds.count(self.max_attempts, "max_attempts")
         bounds.one_of(self.backoff, "backoff", "fixed", "linear", "exponential")
         self.delay(1)
+        for kind in self.on if isinstance(self.on, tuple) else [self.on]:
+            if not isinstance(kind, type) or not issubclass(kind, Exception):
+                raise ConfigError(
+                    f"on of RetryPolicy holds {kind!r}.",
+                    code="INVALID_OPTION",
+                    hint="Give an exception class, or a tuple of them.",
+                )
 
     def delay(self, attempt: int) -> float:
         """Give the seconds to wait after that attempt, counted from 1."""

@@ -1,10 +1,13 @@
 """Typed keys for what steps share."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from types import NoneType
+from typing import Generic, TypeVar, get_args
 
 from typing_extensions import TypeForm
 
+from noetic._values import bounds
+from noetic._values.codec import mismatch, type_name
 from noetic._values.errors import ConfigError
 
 T = TypeVar("T")
@@ -22,9 +25,20 @@ class State(Generic[T]):
     def __init__(
         self, name: str, type: TypeForm[T], *, default: T, merge: Callable[[T, T], T] | None = None
     ) -> None:
+        bounds.one_of(name, "The name of a State", str)
         if not name.strip():
             raise ConfigError(
                 "A State has a blank name.", code="EMPTY_NAME", hint="Give it some text."
+            )
+        bounds.type_form(type, f"The type of the state {name!r}")
+        bounds.one_of(merge, f"The merge of the state {name!r}", None, Callable)
+        # The runtime's own keys are optional, and must not load pydantic.
+        is_optional = default is None and NoneType in get_args(type)
+        if not is_optional and (problem := mismatch(default, type)):
+            raise ConfigError(
+                f"The state {name!r} holds {type_name(type)}, which its default is not: {problem}.",
+                code="INVALID_STATE",
+                hint="Change the default, or widen the type, as in int | None.",
             )
         self.name: str = name
         self.type: object = type

@@ -28,6 +28,10 @@ class Store(Protocol):
         """Add to the key's list."""
         ...
 
+    async def delete(self, prefix: str, /) -> None:
+        """Drop the text and the list of every key that starts with `prefix`."""
+        ...
+
 
 def store_key(*parts: str | None) -> str:
     """JSON keeps the parts apart, whatever characters an id has."""

@@ -57,7 +57,7 @@ class Budget:
         bounds.optional_count(self.calls, "The budget's calls")
         bounds.optional_count(self.tokens, "The budget's tokens")
         bounds.optional_seconds(self.time, "The budget's time")
-        if self.cost is not None and not self.cost > 0:
+        if self.cost is not None and not (isinstance(self.cost, int | float) and self.cost > 0):
             raise ConfigError(
                 f"The budget's cost is {self.cost!r}.",
                 code="INVALID_BOUND",

@@ -1,21 +1,29 @@
 """What a first program does, and what it gets wrong."""
 
 import json
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import pytest
 
 from noetic import (
     AgentHarness,
     Budget,
+    Context,
     RunPaused,
+    State,
+    ToolCall,
     ask,
     boolean,
     call_model,
     choice,
     for_each,
+    invoke_tool,
     run_code,
     score,
     spawn,
+    tool,
 )
 from noetic.errors import ConfigError
 from noetic.journal import MemoryJournal
@@ -86,3 +94,57 @@ async def test_listeners_are_a_list_and_answers_a_mapping():
         AgentHarness(listeners=print)
     with pytest.raises(ConfigError, match="by request"):
         await AgentHarness(journal=MemoryJournal()).resume(ask("Well?"), "r", answers=True)
+
+
+class HasQueue(Protocol):
+    queue: list[str]
+
+
+@dataclass
+class Desk:
+    queue: list[str]
+
+
+def enqueue(text: str, ctx: Context[Desk]) -> None:
+    ctx.context.queue.append(text)
+
+
+async def length(text: str, ctx: "Context[HasQueue]") -> int:
+    return len(ctx.context.queue)
+
+
+def briefing(ctx: Context[dict[str, str]]) -> str:
+    return ctx.context["brief"]
+
+
+@pytest.mark.parametrize(
+    ("step", "need"),
+    [
+        (run_code(enqueue), "enqueue needs the context Desk"),
+        (run_code(length), "length needs the context HasQueue"),
+        (call_model(prompt=length), "length needs the context HasQueue"),
+        (call_model(instructions=briefing), r"briefing needs the context dict\[str, str\]"),
+        (call_model(tools=[tool(enqueue)]), "enqueue needs the context Desk"),
+        (call_model(tools=[tool(run_code(enqueue), name="other")]), "enqueue needs the context"),
+        (invoke_tool(tool(enqueue), args={"text": "hi"}), "enqueue needs the context Desk"),
+    ],
+)
+async def test_a_step_that_needs_a_context_says_that_it_has_none(step, need):
+    calls = [ToolCall.of("enqueue", text="hi"), ToolCall.of("other", input="hi")]
+    with pytest.raises(ConfigError, match=f"{need}.*create_context"):
+        await AgentHarness(model=ScriptedModel([calls])).run(step, "hi")
+
+
+@pytest.mark.parametrize("declared", [object, Any, None, Desk | None, Hashable])
+async def test_none_is_a_context_for_a_step_that_allows_it(declared):
+    def read(text: str, ctx: Context[declared]) -> object:
+        return ctx.context
+
+    assert await AgentHarness().run(run_code(read), "hi") is None
+
+
+def test_the_default_of_a_state_has_its_type():
+    with pytest.raises(ConfigError, match=r"'n' holds int, which its default is not.*int \| None"):
+        State("n", int, default=None)
+    assert State("n", int | None, default=None).default is None
+    assert State("n", float, default=0).default == 0
