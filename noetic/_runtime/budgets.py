@@ -38,33 +38,45 @@ def limits_tokens(ledger: Ledger) -> bool:
     return any(each.budget and (each.budget.tokens or each.budget.cost) for each in ledger.limited)
 
 
-@asynccontextmanager
-async def reserved(parent: Frame, claim: Claim) -> AsyncIterator[int]:
-    """Hold the claim, waiting while others hold what it needs. Gives the output tokens granted."""
-    ledger = parent.scope.ledger
-    ticket = object()
+@dataclass(frozen=True, slots=True, eq=False)
+class Reservation:
+    frame: Frame
+    claim: Claim
 
-    def hold(output_tokens: int) -> None:
-        most = _priced(parent, claim, output_tokens)
-        for each in ledger.limited:
-            each.held[ticket] = most
-
-    async def grant() -> int:
-        await ledger.line.wait(lambda: not _must_wait(parent, claim))
-        granted = _largest_that_fits(parent, claim)
-        hold(granted)
+    async def __call__(self) -> int:
+        """Hold the claim, waiting while others hold what it needs. Gives the output tokens."""
+        await self.frame.scope.ledger.line.wait(lambda: not _must_wait(self.frame, self.claim))
+        granted = _largest_that_fits(self.frame, self.claim)
+        self.hold(granted)
         return granted
 
+    def most(self, output_tokens: int) -> Usage:
+        return _priced(self.frame, self.claim, output_tokens)
+
+    def hold(self, output_tokens: int) -> None:
+        most = self.most(output_tokens)
+        for each in self.frame.scope.ledger.limited:
+            each.held[self] = most
+
+    def release(self) -> None:
+        ledger = self.frame.scope.ledger
+        for each in ledger.limited:
+            each.held.pop(self, None)
+        ledger.line.nudge()
+
+
+@asynccontextmanager
+async def reserved(parent: Frame, claim: Claim) -> AsyncIterator[int]:
+    """Hold the claim for the call at `parent.path`. Gives the output tokens granted."""
+    reservation = Reservation(parent, claim)
     try:
         # Who gets the last of a budget depends on timing, so the grant is an effect.
-        effect = local_effect("budget", grant, int)
+        effect = local_effect("budget", reservation, int)
         granted = await parent.scope.run.effects.perform(effect, parent.beneath("@budget"))
-        hold(granted)
+        reservation.hold(granted)
         yield granted
     finally:
-        for each in ledger.limited:
-            each.held.pop(ticket, None)
-        ledger.line.nudge()
+        reservation.release()
 
 
 def check_spend(frame: Frame, claim: Claim, granted: int, used: Usage, *, was_cut: bool) -> None:

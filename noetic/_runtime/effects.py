@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import anyio
 
@@ -66,6 +66,24 @@ class Summary:
     changes: Changes
 
 
+class Position(NamedTuple):
+    """Where a loop stands between two rounds."""
+
+    rounds: int
+    successes: int
+    started: float
+    value: Any
+    history: Sequence[Any]
+
+
+class Bookmark(Protocol):
+    """Stands in for the records of a loop's earlier rounds, where they cannot all be kept."""
+
+    position: Position | None
+
+    def offer(self, position: Position, /) -> None: ...
+
+
 class Tasks(Protocol):
     def start_soon(self, function: Callable[..., Any], /, *arguments: Any) -> object: ...
     def cancel(self) -> None: ...
@@ -95,6 +113,9 @@ class Effects(Protocol):
     async def save_summary(self, frame: Frame, summary: Summary, /) -> None:
         """Store it, and drop every record whose path starts with `frame.path + "["`."""
 
+    def bookmark(self, frame: Frame, /) -> Bookmark | None:
+        """Give the bookmark of the loop at `frame.path`, with its rounds' changes applied."""
+
 
 class DirectEffects:
     """Just does them."""
@@ -122,6 +143,9 @@ class DirectEffects:
         return None
 
     async def save_summary(self, frame: Frame, summary: Summary, /) -> None:
+        return None
+
+    def bookmark(self, frame: Frame, /) -> Bookmark | None:
         return None
 
 

@@ -3,7 +3,7 @@ from collections import deque
 from typing import Any
 
 from noetic._runtime import messaging
-from noetic._runtime.effects import local_effect
+from noetic._runtime.effects import Position, local_effect
 from noetic._runtime.frame import Frame
 from noetic._steps.loop import Loop, Recovery
 from noetic._steps.stopping import Snapshot, Verdict
@@ -17,11 +17,18 @@ async def run_loop(step: Loop, value: Any, frame: Frame) -> Any:
     scope = frame.scope
     execute, effects = scope.run.execute, scope.run.effects
     is_recorded = effects.records and not step.until.repeatable
-    started = await frame.now() if is_recorded else effects.time()
-    history: deque[Any] = deque(maxlen=step.history_size)
-    successes = 0
+    bookmark = effects.bookmark(frame)
+    if bookmark is not None and bookmark.position is not None:
+        first, successes, started, value, outputs = bookmark.position
+    else:
+        first, successes, outputs = 0, 0, ()
+        started = await frame.now() if is_recorded else effects.time()
+    history: deque[Any] = deque(outputs, maxlen=step.history_size)
     last_error: NoeticError | None = None
-    for _ in itertools.count() if step.max_iterations is None else range(step.max_iterations):
+    most = step.max_iterations
+    for rounds in itertools.count(first) if most is None else range(first, most):
+        if bookmark is not None:
+            bookmark.offer(Position(rounds, successes, started, value, history))
         try:
             history.append(await execute(step.body, value, frame))
             successes += 1
