@@ -34,12 +34,13 @@ class Changes:
     sent: tuple[Sent, ...] = ()
     # The channel of each message taken from a queue, by the message's id.
     received: dict[str, str] = field(default_factory=dict)
+    keyed: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, capture: Capture) -> Changes:
         """Encode a capture. It raises `Unstorable` for a value that JSON cannot hold."""
         has_talked = capture.items or capture.last_step or capture.sent or capture.received
-        if not has_talked and not capture.state and capture.usage is NO_USAGE:
+        if not has_talked and not capture.state and not capture.keyed and capture.usage is NO_USAGE:
             return NO_CHANGES
         return cls(
             state={name: cells.store(cell) for name, cell in capture.state.items()},
@@ -48,6 +49,7 @@ class Changes:
             usage=capture.usage,
             sent=tuple(_sent(channel, message) for channel, message in capture.sent.values()),
             received=dict(capture.received),
+            keyed=dict(capture.keyed),
         )
 
     def apply(self, scope: Scope) -> None:
@@ -59,6 +61,8 @@ class Changes:
             scope.set_last_step(self.last_step)
         if self.usage != NO_USAGE:
             scope.charge(self.usage)
+        if self.keyed:
+            scope.note_keyed(self.keyed)
         channels = scope.run.channels
         for sent in self.sent:
             message = Envelope(sent.id, Encoded(sent.json))

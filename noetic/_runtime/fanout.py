@@ -77,7 +77,7 @@ async def _race(fan: _Fan, jobs: Jobs) -> Any:
 
 def _shared_changes(capture: Capture) -> Changes:
     """Give what a path leaves behind even when it loses: its spend and its use of channels."""
-    shared = Capture(capture.branch, None, usage=capture.usage)
+    shared = Capture(capture.branch, None, usage=capture.usage, keyed=capture.keyed)
     shared.sent, shared.received = capture.sent, capture.received
     return Changes.of(shared)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -37,8 +36,6 @@ class Recorder(ABC):
         super().__init__()
         # For paths under a replay key, which a run may come to many times.
         self._turns: dict[str, anyio.Lock] = {}
-        self._failures = Counter[str]()
-        self._paid: set[str] = set()
 
     def perform(self, effect: Effect[T], frame: Frame, /) -> Awaitable[T]:
         if frame.path.startswith(KEYED):
@@ -55,14 +52,16 @@ class Recorder(ABC):
 
     async def _perform_keyed(self, effect: Effect[T], frame: Frame) -> T:
         """Those with one key share its success. Each failure is its own, so a retry can succeed."""
-        path = frame.path
+        path, scope = frame.path, frame.scope
         async with self._turns.setdefault(path, anyio.Lock(fast_acquire=True)):
+            failures = scope.run.keyed[f"{path}!"]
             try:
-                result = await self._perform(effect, frame, f"{path}!{self._failures[path]}")
+                result = await self._perform(effect, frame, f"{path}!{failures}")
             except Exception:
-                self._failures[path] += 1
+                scope.note_keyed({f"{path}!": 1})
                 raise
-            self._paid.add(path)
+            if path not in scope.run.keyed:
+                scope.note_keyed({path: 1})
             return result
 
     def _check(self, record: Recorded, identity: str, given: str, kind: str, path: str) -> None:
@@ -74,7 +73,7 @@ class Recorder(ABC):
             raise self._changed(f"its {part} changed", path)
 
     def _replay(self, outcome: Outcome, effect: Effect[T], frame: Frame) -> T:
-        if outcome.changes is not None and frame.path in self._paid:
+        if outcome.changes is not None and frame.path in frame.scope.run.keyed:
             outcome = replace(outcome, changes=replace(outcome.changes, usage=NO_USAGE))
         if outcome.failure is None:
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -65,6 +66,8 @@ class Run:
     answers: dict[str, object] = field(default_factory=dict)
     invalid_answers: list[InvalidAnswer] = field(default_factory=list)
     decisions: dict[object, DecisionReply] = field(default_factory=dict)
+    # The paths under a replay key that have been paid for and, with a `!`, their failures so far.
+    keyed: Counter[str] = field(default_factory=Counter)
     steps_started: int = 0
     # anyio would look its back end up on each call, which costs as much as a whole step.
     backend: type[AsyncBackend] = field(default_factory=lambda: current_token().backend_class)

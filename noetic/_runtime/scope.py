@@ -60,6 +60,7 @@ class Capture:
     usage: Usage = NO_USAGE
     sent: dict[str, tuple[Channel[Any], Envelope]] = field(default_factory=dict)
     received: dict[str, str] = field(default_factory=dict)
+    keyed: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -120,6 +121,11 @@ class Scope:
         for capture in self._captures():
             if capture.sent.pop(message.id, None) is None:
                 capture.received[message.id] = channel.name
+
+    def note_keyed(self, counts: Mapping[str, int]) -> None:
+        for table in (self.run.keyed, *(capture.keyed for capture in self._captures())):
+            for path, count in counts.items():
+                table[path] = table.get(path, 0) + count
 
     def _captures(self, *, own_branch: bool = False) -> Iterator[Capture]:
         capture = self.capture

@@ -115,7 +115,8 @@ async def _report(effect: Effect[Any], frame: Frame, job: Job) -> Report:
         attempt = await Attempt.of(replace(effect, action=guarded), frame)
         outcome = attempt.outcome(effect, job.path)
         if outcome.changes is not None:  # The workflow has seen each use of a channel.
-            outcome = replace(outcome, changes=replace(outcome.changes, sent=(), received={}))
+            changes = replace(outcome.changes, sent=(), received={}, keyed={})
+            outcome = replace(outcome, changes=changes)
         report = Report(outcome=outcome)
     except* Halt as halts:
         report = Report(halt=Failure.of(leaves(halts)[0].error))

@@ -113,6 +113,9 @@ class WorkflowEffects(TemporalRecorder):
                 del table[path]
         progress.summaries[frame.path] = encode(summary, Summary)
 
+    def bookmark(self, frame: Frame, /) -> None:
+        return None
+
     async def find(self, path: str) -> Record | None:
         if self.is_handed_over:  # Eviction is unwinding the steps, and their clean-up must not run.
             raise asyncio.CancelledError

@@ -222,6 +222,20 @@ async def test_a_shared_record_is_paid_for_once(harness):
     assert ctx.usage.calls == 1
 
 
+@pytest.mark.virtual_clock
+async def test_a_resumed_schedule_neither_pays_for_a_key_again_nor_repeats_its_failure(
+    harness, caplog
+):
+    model = ScriptedModel([RuntimeError("down"), "a"])
+    reply = call_model(model=model, replay_key=lambda text, ctx: "greeting")
+    steps = schedule(reply, interval=60)
+    for timeout in (150, 600):
+        ctx = harness.create_context()
+        with pytest.raises(StepTimeout):
+            await harness.run(steps, "x", ctx, run_id="r", timeout=timeout)
+    assert (ctx.usage.calls, len(caplog.records)) == (1, 1)
+
+
 # Changes under a stored run
 
 
