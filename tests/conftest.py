@@ -2,10 +2,12 @@ import gc
 import os
 from pathlib import Path
 
+import anyio
 import pytest
 import trio.testing
 from hypothesis import settings
 
+from noetic._models.prices import load_price_list
 from tests.support.llama import llama_url  # noqa: F401
 from tests.support.local_model import local_model  # noqa: F401
 from tests.support.virtual_loop import VirtualLoop
@@ -28,6 +30,7 @@ def anyio_backend(request):
     """Every async test runs on both. A virtual clock does not wait for threads or sockets."""
     if not request.node.get_closest_marker("virtual_clock"):
         return request.param
+    anyio.run(load_price_list)  # Its thread would let the clock run on.
     if request.param == "trio":
         return "trio", {"clock": trio.testing.MockClock(autojump_threshold=0)}
     return "asyncio", {"loop_factory": VirtualLoop}

@@ -50,6 +50,11 @@ class ModelCatalog:
 
         return price_of(model, usage)
 
+    async def load_prices(self, model: Decider | EmbeddingModel, /) -> None:
+        from noetic._models.prices import load_prices_for
+
+        await load_prices_for(model)
+
     def _once(self, role: str, model: object, make: Callable[[], T]) -> T:
         key = (role, model if isinstance(model, str) else id(model))
         if key not in self._resolved:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
 
 from noetic._models.endpoint import Endpoint
-from noetic._models.prices import Price, listed_price, load_price_list
+from noetic._models.prices import Price, listed_price
 from noetic._models.providers import Provider, find_provider
 from noetic._models.retrying import TRANSIENT_FAULTS, retrying
 from noetic._values.bounds import Duration
@@ -116,11 +116,6 @@ class HostedModel:
             with self._endpoint.reading():
                 return read(reply)
 
-        return await self._send(attempt, call)
-
-    async def _send(self, attempt: Callable[[], Awaitable[T]], call: ModelCall) -> T:
-        if self._price is None:
-            await load_price_list()
         return await retrying(attempt, self._retry, call)
 
 

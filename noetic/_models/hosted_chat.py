@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any, ClassVar, Unpack
 
 from noetic._models.hosted import HostedModel, ModelOptions, check_option
+from noetic._models.retrying import retrying
 from noetic._values.calls import Delta, ModelCall
 from noetic._values.chat import (
     NO_PARAMS,
@@ -73,7 +74,7 @@ class HostedChatModel(HostedModel, ABC):
             body = _merged(body, request.params.extra)
         if call.on_delta is None:
             return await self._post(self._path, body, call, lambda data: self._read(data, request))
-        return await self._send(lambda: self._stream(body, request, call), call)
+        return await retrying(lambda: self._stream(body, request, call), self._retry, call)
 
     @abstractmethod
     def _write(self, request: ChatRequest, stream: bool) -> JsonObject: ...

@@ -38,6 +38,10 @@ def limits_tokens(ledger: Ledger) -> bool:
     return any(each.budget and (each.budget.tokens or each.budget.cost) for each in ledger.limited)
 
 
+def _limits_cost(ledger: Ledger) -> bool:
+    return any(each.budget and each.budget.cost for each in ledger.limited)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Reservation:
     frame: Frame
@@ -68,6 +72,8 @@ class Reservation:
 @asynccontextmanager
 async def reserved(parent: Frame, claim: Claim) -> AsyncIterator[int]:
     """Hold the claim for the call at `parent.path`. Gives the output tokens granted."""
+    if _limits_cost(parent.scope.ledger):
+        await parent.scope.run.models.load_prices(claim.model)
     reservation = Reservation(parent, claim)
     try:
         # Who gets the last of a budget depends on timing, so the grant is an effect.
@@ -118,7 +124,7 @@ def _largest_that_fits(frame: Frame, claim: Claim) -> int:
 
 def _priced(frame: Frame, claim: Claim, output_tokens: int) -> Usage:
     usage = Usage(calls=claim.calls, input_tokens=claim.input_tokens, output_tokens=output_tokens)
-    if not any(each.budget and each.budget.cost for each in frame.scope.ledger.limited):
+    if not _limits_cost(frame.scope.ledger):
         return usage
     cost = frame.scope.run.models.price(claim.model, usage)
     if cost is None:

@@ -54,6 +54,7 @@ async def metered(
         return usage
 
     await anyio.lowlevel.checkpoint_if_cancelled()
+    await frame.scope.run.models.load_prices(model)
     frame.tell(events.ModelCallStarted, model.name, operation, request)
     started = anyio.current_time()
     try:

@@ -42,6 +42,9 @@ class Models(Protocol):
     def price(self, model: Decider | EmbeddingModel, usage: Usage, /) -> float | None:
         """Give what that usage costs in US dollars, or `None` if the price is not known."""
 
+    async def load_prices(self, model: Decider | EmbeddingModel, /) -> None:
+        """Await this before `price`, which could otherwise stall the event loop."""
+
 
 @dataclass(slots=True, kw_only=True)
 class Run:

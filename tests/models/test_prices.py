@@ -76,23 +76,37 @@ def test_without_the_extra_no_price_is_known(monkeypatch):
 
 FIRST_CALL = """
 import sys, threading
-from noetic import AgentHarness, call_model
-from noetic.models import OpenAIChat
+from noetic import AgentHarness, Budget, call_model
+from noetic.models import OpenAIChat, Price, Retry
 
 def hear(event, arguments):
     if event == "import" and arguments[0].startswith("genai_prices"):
-        print(threading.current_thread() is threading.main_thread())
+        print("loop" if threading.current_thread() is threading.main_thread() else "thread")
 
 sys.addaudithook(hear)
-model = OpenAIChat("gpt-4o", base_url=sys.argv[1])
-AgentHarness().run_sync(call_model(model=model), "Hi")
+listed = OpenAIChat("gpt-4o", base_url=sys.argv[1])
+priced = OpenAIChat("gpt-4o", base_url=sys.argv[1], price=Price(input=1))
+
+class Own:
+    name = "mine:own"
+    complete = priced.complete
+
+AgentHarness({}).run_sync(call_model(), "Hi")
 """
 
 
-def test_the_list_is_not_loaded_on_the_event_loop(server):
+@pytest.mark.parametrize(
+    ("options", "places"),
+    [
+        ("model=Retry(listed), budget=Budget(cost=1)", {"thread"}),
+        ("model=Own()", {"thread"}),
+        ("model=Retry(priced), budget=Budget(cost=1)", set()),
+    ],
+)
+def test_the_list_is_loaded_only_when_needed_and_not_on_the_event_loop(server, options, places):
     server.reply(CHAT.body("Yes."))
-    printed = subprocess.check_output([sys.executable, "-c", FIRST_CALL, server.url], text=True)
-    assert set(printed.split()) == {"False"}
+    command = [sys.executable, "-c", FIRST_CALL.format(options), server.url]
+    assert set(subprocess.check_output(command, text=True).split()) == places
 
 
 def test_a_given_price():
