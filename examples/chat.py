@@ -8,8 +8,9 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from noetic import AgentHarness, ChatModel, ToolCall, call_model
+from noetic import AgentHarness, ToolCall, call_model
 from noetic.layers import Facts, History, Instructions, Projection, Scratchpad, SQLiteStore
+from noetic.models import ChatModel
 from noetic.testing import ScriptedModel
 
 

@@ -27,9 +27,8 @@ if TYPE_CHECKING:
     from noetic._steps.tools import Tool, tool
     from noetic._values.answers import BooleanAnswer, ChoiceAnswer, Refusal, ScoreAnswer
     from noetic._values.channels import Channel, channel
-    from noetic._values.chat import ChatModel, ModelParams, ToolChoice
+    from noetic._values.chat import ModelParams
     from noetic._values.custom_items import custom_item
-    from noetic._values.deciding import DecisionModel
     from noetic._values.errors import NoeticError, RunPaused
     from noetic._values.items import (
         CustomItem,
@@ -54,11 +53,9 @@ __all__ = [
     "Budget",
     "Channel",
     "ChannelHandle",
-    "ChatModel",
     "ChoiceAnswer",
     "Context",
     "CustomItem",
-    "DecisionModel",
     "Fulfilled",
     "Guidance",
     "Image",
@@ -85,7 +82,6 @@ __all__ = [
     "Steps",
     "Tool",
     "ToolCall",
-    "ToolChoice",
     "ToolResult",
     "Usage",
     "Verdict",
@@ -144,9 +140,8 @@ _HOMES = {
     "_steps.tools": "Tool tool",
     "_values.answers": "BooleanAnswer ChoiceAnswer Refusal ScoreAnswer",
     "_values.channels": "Channel channel",
-    "_values.chat": "ChatModel ModelParams ToolChoice",
+    "_values.chat": "ModelParams",
     "_values.custom_items": "custom_item",
-    "_values.deciding": "DecisionModel",
     "_values.errors": "NoeticError RunPaused",
     "_values.items": "CustomItem Image Item Message Reasoning ToolCall ToolResult",
     "_values.pauses": "Guidance PauseRequest",

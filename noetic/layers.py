@@ -1,6 +1,7 @@
 """Context layers, the bound on what a model is sent, and the stores of chats and layer state."""
 
 from noetic._harness.turns import Turn
+from noetic._layers.blocks import tagged
 from noetic._layers.decisions import DecisionHistory, DecisionRecord
 from noetic._layers.distilling import Note, Notebook
 from noetic._layers.facts import FactQuery, Facts
@@ -45,4 +46,5 @@ __all__ = [
     "Store",
     "Turn",
     "estimate_tokens",
+    "tagged",
 ]

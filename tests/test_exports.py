@@ -2,6 +2,7 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,12 @@ def test_a_public_module_exports_exactly_its_pinned_names(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted((PINNED / f"{name}.txt").read_text().split())
     assert all(hasattr(module, export) for export in module.__all__)
+
+
+def test_only_the_two_commonest_errors_have_two_homes():
+    modules = map(importlib.import_module, PUBLIC)
+    homes = Counter((name, id(getattr(m, name))) for m in modules for name in m.__all__)
+    assert {name for (name, _), count in homes.items() if count > 1} == {"NoeticError", "RunPaused"}
 
 
 def test_no_pinned_module_is_gone():

@@ -7,7 +7,6 @@ import sqlite3
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from importlib.util import find_spec
 from typing import TypeVar
 
 import anyio
@@ -15,6 +14,7 @@ import anyio
 from noetic import AgentHarness, Context, embed
 from noetic._patterns.index import Passage
 from noetic._values import bounds
+from noetic._values.extras import needs_extra
 from noetic._values.sqlite_files import FileFormat, SQLiteFile
 from noetic.errors import ConfigError
 from noetic.models import EmbeddingModel
@@ -59,9 +59,9 @@ class SQLiteIndex:
     def __init__(
         self, path: str | os.PathLike[str], *, model: str | EmbeddingModel | None = None
     ) -> None:
-        if model is not None and find_spec("numpy") is None:
-            hint = 'Install it with: pip install "noetic[local]"'
-            raise ConfigError("Search by meaning needs numpy.", code="MISSING_EXTRA", hint=hint)
+        if model is not None:
+            with needs_extra("local"):
+                import numpy  # noqa: F401
         self._file = SQLiteFile(_FORMAT, path)
         self._embed = None if model is None else embed(model)
         self._model = model if model is None or isinstance(model, str) else model.name

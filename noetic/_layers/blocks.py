@@ -4,8 +4,13 @@ import re
 from collections.abc import Iterable
 
 
-def block(tag: str, text: str, budget: int) -> str | None:
-    """Cut the text to fit, and keep the closing tag, which nothing in the text can stand in for."""
+def tagged(tag: str, content: str | Iterable[str], budget: int) -> str | None:
+    """Give content for `recall` inside `<tag>`, within `budget` tokens, or `None` if it is blank.
+
+    A text is cut to fit. Of several, best first, those that fit whole are shown, one to a line.
+    Nothing in the content can close the tag.
+    """
+    text = content if isinstance(content, str) else "\n".join(lines_that_fit(tag, content, budget))
     shown = _escaped(tag, text)[: _room(tag, budget)]
     return f"<{tag}>\n{shown}\n</{tag}>" if shown.strip() else None
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from noetic._layers.blocks import block, lines_that_fit
+from noetic._layers.blocks import tagged
 from noetic._layers.marks import mark
 from noetic._steps.context import Context
 from noetic._steps.layer import Layer, LayerOptions
-from noetic._values import bounds
-from noetic._values.answers import Answer, Refusal, outcome_of
+from noetic._values.answers import Refusal, ScoreAnswer
 from noetic._values.question_sets import Questions
 from noetic._values.state import State
+from noetic.lowlevel import check_count, check_one_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,7 +43,8 @@ class DecisionHistory(Layer[list[DecisionRecord]]):
         name = f"noetic.layer.{options['id']}"
         state = State(name, list[DecisionRecord], default=none, merge=self._merged)
         super().__init__(state, **options)
-        self._most = bounds.count(max_records, f"max_records of {self.id}")
+        self._most = check_count(max_records, f"max_records of {self.id}")
+        check_one_of(recall, f"recall of {self.id}", bool)
         self._is_shown = recall
 
     def latest(self, ctx: Context[Any], step_id: str, /) -> DecisionRecord | None:
@@ -66,10 +67,10 @@ class DecisionHistory(Layer[list[DecisionRecord]]):
         """Show a line for each step."""
         latest = {r.step_id: r.answers for r in self.read(ctx)} if self._is_shown else {}
         lines = [
-            f"{step_id}: " + ", ".join(f"{name}={_shown(answers[name])}" for name in answers)
+            f"{step_id}: " + ", ".join(f"{name}={_shown(answers, name)}" for name in answers)
             for step_id, answers in latest.items()
         ]
-        return block(self.id, "\n".join(lines_that_fit(self.id, lines, budget)), budget)
+        return tagged(self.id, lines, budget)
 
     def _merged(
         self, left: list[DecisionRecord], right: list[DecisionRecord]
@@ -78,7 +79,9 @@ class DecisionHistory(Layer[list[DecisionRecord]]):
         return sorted(by_id.values(), key=lambda record: record.at)[-self._most :]
 
 
-def _shown(answer: Answer | Refusal) -> str:
+def _shown(answers: Questions, name: str) -> str:
+    answer = answers[name]
     if isinstance(answer, Refusal):
         return "refused"
-    return f"{outcome_of(answer)} ({answer.confidence:.2f})"
+    outcome = answer.level if isinstance(answer, ScoreAnswer) else answer.value
+    return f"{outcome} ({answer.confidence:.2f})"

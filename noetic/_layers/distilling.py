@@ -9,15 +9,15 @@ from itertools import accumulate
 from typing import Any, TypeAlias, Unpack
 
 from noetic._layers.marks import mark
-from noetic._steps.base import AnyStep, Step
+from noetic._steps.base import Step
 from noetic._steps.code import run_code
 from noetic._steps.context import Context
 from noetic._steps.layer import Layer, LayerOptions
 from noetic._steps.nesting import spawn
-from noetic._values import bounds
 from noetic._values.errors import RunError, StepError
 from noetic._values.items import Item, Message, ToolResult, estimate_tokens
 from noetic._values.state import State
+from noetic.lowlevel import check_count, check_one_of
 
 Distiller: TypeAlias = (
     Step[Any, list[str], list[str]] | Callable[[list[str]], list[str] | Awaitable[list[str]]]
@@ -56,17 +56,18 @@ class Notebook:
 class Distilling(Layer[Notebook]):
     def __init__(
         self,
-        distiller: Distiller | None,
+        distil: Step | None,
         buffer_threshold: int,
         most: int,
         **options: Unpack[LayerOptions],
     ) -> None:
-        options["timeouts"] = {"store": None, **options.get("timeouts", {})}
         name = f"noetic.layer.{options['id']}"
         super().__init__(State(name, Notebook, default=Notebook(), merge=self._merged), **options)
-        self._threshold = bounds.count(buffer_threshold, f"buffer_threshold of {self.id}", least=0)
-        self._most = bounds.count(most, f"The most notes of {self.id}")
-        self._distil = None if distiller is None else as_child(distiller, "distil")
+        if "store" not in options.get("timeouts", {}):
+            self.timeouts["store"] = None
+        self._threshold = check_count(buffer_threshold, f"buffer_threshold of {self.id}", least=0)
+        self._most = most
+        self._distil = distil
 
     async def add(self, ctx: Context[Any], /, *texts: str) -> None:
         """Note the texts, at the present time. A text that is there already only moves up."""
@@ -118,10 +119,11 @@ class Distilling(Layer[Notebook]):
         )
 
 
-def as_child(work: AnyStep | Callable[[Any], object], name: str) -> AnyStep:
+def as_child(work: Step | Callable[[Any], object], id: str, option: str) -> Step:
     """Give a user's step or function as a step that sees no conversation and no layers."""
+    check_one_of(work, option, Step, Callable)
     step = work if isinstance(work, Step) else run_code(work)
-    return spawn(step, id=name, timeout=_CHILD_SECONDS, layers=())
+    return spawn(step, id=id, timeout=_CHILD_SECONDS, layers=())
 
 
 def _texts(items: Iterable[Item]) -> Iterable[str]:

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias, Unpack
 
-from noetic._layers.blocks import block, lines_that_fit
+from noetic._layers.blocks import tagged
 from noetic._layers.distilling import Distiller, Distilling, Note, as_child
 from noetic._steps.base import Step
 from noetic._steps.context import Context
 from noetic._steps.layer import LayerOptions
 from noetic._steps.tools import Tool, tool
-from noetic._values import bounds
-from noetic._values.codec import adapter
+from noetic.lowlevel import check_count, check_one_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,7 @@ class Facts(Distilling):
         extract: A step, or a function, from texts of the conversation to facts.
         search: A step, or a function, that gives the facts for a query, best first. By default
             they are ranked by the words that they share with it, rare words counting most.
-        k: The most facts that one search gives.
+        limit: The most facts that one search gives.
         buffer_threshold: How many tokens of conversation to gather before `extract` is asked.
         max_facts: How many facts to keep. The oldest give way.
         show_time: Whether to show the present time.
@@ -54,19 +53,21 @@ class Facts(Distilling):
         *,
         extract: Distiller | None = None,
         search: Search | None = None,
-        k: int = 5,
+        limit: int = 5,
         buffer_threshold: int = 2000,
         max_facts: int = 200,
         show_time: bool = True,
         **options: Unpack[LayerOptions],
     ) -> None:
         options = {"id": "facts", "slot": 80, "scope": "resource", "budget": (0, 800), **options}
-        if search is not None:
-            options["timeouts"] = {"recall": None, **options.get("timeouts", {})}
-        super().__init__(extract, buffer_threshold, max_facts, **options)
-        self._k = bounds.count(k, f"k of {self.id}")
+        distil = None if extract is None else as_child(extract, "distil", "extract")
+        super().__init__(distil, buffer_threshold, check_count(max_facts, "max_facts"), **options)
+        if search is not None and "recall" not in options.get("timeouts", {}):
+            self.timeouts["recall"] = None
+        self._limit = check_count(limit, f"limit of {self.id}")
+        check_one_of(show_time, f"show_time of {self.id}", bool)
         self._show_time = show_time
-        self._search = None if search is None else as_child(search, "search")
+        self._search = None if search is None else as_child(search, "search", "search")
         suffix = "" if self.id == "facts" else f"_{self.id}"
         self.tools: Sequence[Tool[object, ..., Any]] = (
             tool(self._remember, name=f"remember{suffix}"),
@@ -80,16 +81,18 @@ class Facts(Distilling):
         known = tuple(f for f in self.read(ctx).notes if as_of is None or f.at <= as_of)
         asked = FactQuery(query, known)
         if self._search is None:
-            return _by_words(asked)[: self._k]
+            return _by_words(asked)[: self._limit]
+        from pydantic import TypeAdapter
+
         # A function with no annotations comes back from a journal as plain data.
-        found: list[Note] = adapter(list[Note]).validate_python(await ctx.run(self._search, asked))
-        return found[: self._k]
+        found = TypeAdapter(list[Note]).validate_python(await ctx.run(self._search, asked))
+        return found[: self._limit]
 
     async def recall(self, query: str, budget: int, ctx: Context[Any]) -> str | None:
         """Show the time and the facts."""
         lines = [f"The time is {_stamp(await ctx.now())}."] if self._show_time else []
         lines += map(_line, await self.search(ctx, query))
-        return block(self.id, "\n".join(lines_that_fit(self.id, lines, budget)), budget)
+        return tagged(self.id, lines, budget)
 
     async def _remember(self, ctx: Context[Any], fact: str) -> str:
         """Keep a fact for later conversations. Write it so that it stands alone."""

@@ -5,8 +5,8 @@ from typing import Any, Unpack
 
 from noetic._steps.context import Context
 from noetic._steps.layer import Layer, LayerOptions
-from noetic._values import bounds
 from noetic._values.items import Item, Message, ToolResult
+from noetic.lowlevel import check_count
 
 _REACH = 4
 
@@ -21,7 +21,7 @@ class History(Layer[None]):
     def __init__(self, max_items: int = 40, **options: Unpack[LayerOptions]) -> None:
         options = {"id": "history", "slot": 275, **options}
         super().__init__(**options)
-        self._most = bounds.count(max_items, "max_items of History", least=2)
+        self._most = check_count(max_items, "max_items of History", least=2)
 
     async def project_history(self, items: Sequence[Item], ctx: Context[Any]) -> Sequence[Item]:
         """Give the window."""

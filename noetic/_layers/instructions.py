@@ -1,16 +1,17 @@
 """Standing instructions."""
 
+import inspect
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
-from noetic._layers.blocks import block
+from noetic._layers.blocks import tagged
 from noetic._steps.code import run_code
 from noetic._steps.context import Context
-from noetic._steps.functions import is_async
 from noetic._steps.layer import Layer, LayerOptions
 from noetic._values.errors import ConfigError
 from noetic._values.state import State
+from noetic.lowlevel import check_one_of
 
 
 class Instructions(Layer[str]):
@@ -29,11 +30,10 @@ class Instructions(Layer[str]):
         tag: str = "instructions",
         **options: Unpack[LayerOptions],
     ) -> None:
-        if not re.fullmatch(r"[\w.-]+", tag) or not (isinstance(source, str) or callable(source)):
+        check_one_of(source, "The source of Instructions", str, Callable)
+        if not isinstance(tag, str) or not re.fullmatch(r"[\w.-]+", tag):
             raise ConfigError(
-                f"Instructions got {source!r:.80} with the tag {tag!r}.",
-                code="INVALID_LAYER",
-                hint="Give a text or a function of the context, and one word for the tag.",
+                f"The tag of Instructions is {tag!r}.", code="INVALID_LAYER", hint="Give one word."
             )
         options = {"id": tag, "slot": 105, "placement": "anchor", **options}
         state = State(f"noetic.layer.{options['id']}", str, default="", merge=lambda _, new: new)
@@ -41,8 +41,8 @@ class Instructions(Layer[str]):
         self._tag = tag
         self._source = source
         # A plain function may block, so it runs as a plain step, in a thread.
-        is_plain = callable(source) and not is_async(source)
-        self._load = run_code(self._read if is_plain else self._await, id="load")
+        is_async = inspect.iscoroutinefunction(source)
+        self._load = run_code(self._await if is_async else self._read, id="load")
 
     async def init(self, ctx: Context[Any]) -> None:
         """Load the text."""
@@ -51,7 +51,7 @@ class Instructions(Layer[str]):
 
     async def recall(self, query: str, budget: int, ctx: Context[Any]) -> str | None:
         """Show it."""
-        return block(self._tag, self.read(ctx), budget)
+        return tagged(self._tag, self.read(ctx), budget)
 
     def _read(self, _: None, ctx: Context[Any]) -> Any:
         return self._source(ctx)  # type: ignore[operator]

@@ -2,11 +2,12 @@
 
 from typing import Any, Unpack
 
-from noetic._layers.blocks import block, lines_that_fit
-from noetic._layers.distilling import Distiller, Distilling
+from noetic._layers.blocks import lines_that_fit, tagged
+from noetic._layers.distilling import Distiller, Distilling, as_child
 from noetic._steps.context import Context
 from noetic._steps.layer import LayerOptions
 from noetic._steps.model import call_model
+from noetic.lowlevel import check_count
 
 _INSTRUCTIONS = (
     "Distil these parts of a conversation to a few short notes that will still be useful once the "
@@ -42,9 +43,12 @@ class Observations(Distilling):
         }
         if observer is None:
             observer = call_model(id="observe", instructions=_INSTRUCTIONS, output=list[str])
-        super().__init__(observer, buffer_threshold, max_observations, **options)
+        check_count(max_observations, "max_observations of Observations")
+        super().__init__(
+            as_child(observer, "distil", "observer"), buffer_threshold, max_observations, **options
+        )
 
     async def recall(self, query: str, budget: int, ctx: Context[Any]) -> str | None:
         """Show the newest notes that fit, oldest first."""
         newest = (f"- {note.text}" for note in reversed(self.read(ctx).notes))
-        return block(self.id, "\n".join(reversed(lines_that_fit(self.id, newest, budget))), budget)
+        return tagged(self.id, reversed(lines_that_fit(self.id, newest, budget)), budget)

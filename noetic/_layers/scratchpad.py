@@ -5,18 +5,18 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, TypeVar, Unpack, get_origin
 
 from typing_extensions import TypeForm
 
-from noetic._layers.blocks import block
+from noetic._layers.blocks import tagged
 from noetic._steps.context import Context
 from noetic._steps.layer import Layer, LayerOptions
 from noetic._steps.tools import Tool, tool
-from noetic._values.codec import JsonObject, adapter, explain, jsonable, type_name
 from noetic._values.errors import ConfigError, StepError
 from noetic._values.items import Item
 from noetic._values.state import State
+from noetic.lowlevel import check_one_of, render
 
 T = TypeVar("T")
 
@@ -60,13 +60,18 @@ class Scratchpad(Layer[list[Edit]], Generic[T]):
         none: list[Edit] = []
         name = f"noetic.layer.{options['id']}"
         super().__init__(State(name, list[Edit], default=none, merge=_merged), **options)
-        self._schema: object = schema
+        check_one_of(get_origin(schema) or schema, f"The schema of {self.id}", type)
+        check_one_of(template, f"The template of {self.id}", str)
+        check_one_of(read_only, f"read_only of {self.id}", bool)
+        from pydantic import PydanticUserError, TypeAdapter
+
         self._template = template
         try:
+            self._schema: TypeAdapter[T] = TypeAdapter(schema)
             self._validated({})
-        except StepError as error:
+        except (PydanticUserError, StepError) as error:
             raise ConfigError(
-                f"A scratchpad starts empty, which {type_name(schema)} does not allow.",
+                f"A scratchpad starts empty, which the schema {schema!r} does not allow.",
                 code="INVALID_LAYER",
                 hint="Give a class that has a default for every field.",
             ) from error
@@ -74,7 +79,7 @@ class Scratchpad(Layer[list[Edit]], Generic[T]):
             self._edit,
             name=f"update_{self.id}",
             description=f"Update your {self.id}. Give only what changes. Lists are replaced whole.",
-            parameters=_partial(adapter(schema).json_schema()),
+            parameters=_partial(self._schema.json_schema()),
         )
         self.tools: Sequence[Tool[object, ..., str]] = () if read_only else (editor,)
 
@@ -82,11 +87,12 @@ class Scratchpad(Layer[list[Edit]], Generic[T]):
         """Give the notes as their type."""
         return self._validated(_notes(self.read(ctx)))
 
-    def update(self, ctx: Context[Any], changes: JsonObject, /) -> T:
+    def update(self, ctx: Context[Any], changes: dict[str, Any], /) -> T:
         """Merge dicts at every depth and replace the rest. If the result is invalid, do nothing."""
         edits = self.read(ctx)
         revision = edits[-1].revision + 1 if edits else 0
-        edits = _merged(edits, [Edit(revision, *leaf) for leaf in _leaves(jsonable(changes), ())])
+        leaves = _leaves(json.loads(render(changes)), ())
+        edits = _merged(edits, [Edit(revision, *leaf) for leaf in leaves])
         notes = self._validated(_notes(edits), extra="forbid")
         self.write(ctx, edits)
         return notes
@@ -95,7 +101,7 @@ class Scratchpad(Layer[list[Edit]], Generic[T]):
         """Show the notes as JSON."""
         notes = _notes(self.read(ctx))
         text = json.dumps(notes, ensure_ascii=False) if notes else self._template
-        return block(self.id, text, budget)
+        return tagged(self.id, text, budget)
 
     async def on_spawn(self, ctx: Context[Any]) -> Sequence[Item]:
         """Keep a thread's notes from its children."""
@@ -113,17 +119,21 @@ class Scratchpad(Layer[list[Edit]], Generic[T]):
         self.update(ctx, changes)
         return json.dumps(_notes(self.read(ctx)), ensure_ascii=False)
 
-    def _validated(self, notes: JsonObject, **options: Any) -> T:
+    def _validated(self, notes: dict[str, Any], **options: Any) -> T:
         from pydantic import ValidationError
 
         try:
-            value: T = adapter(self._schema).validate_json(json.dumps(notes), **options)
+            return self._schema.validate_json(json.dumps(notes), **options)
         except ValidationError as error:
-            raise StepError(f"The {self.id} would be invalid: {explain(error)}.") from error
-        return value
+            problem = "; ".join(
+                f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10]
+            )
+            raise StepError(f"The {self.id} would be invalid: {problem}.") from error
 
 
-def _leaves(changes: JsonObject, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _leaves(
+    changes: dict[str, Any], above: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Any]]:
     for name, value in changes.items():
         if not isinstance(value, dict):
             yield (*above, name), value
@@ -144,8 +154,8 @@ def _merged(left: list[Edit], right: list[Edit]) -> list[Edit]:
     return list(kept.values())
 
 
-def _notes(edits: Iterable[Edit]) -> JsonObject:
-    notes: JsonObject = {}
+def _notes(edits: Iterable[Edit]) -> dict[str, Any]:
+    notes: dict[str, Any] = {}
     for edit in sorted(edits, key=lambda edit: edit.place):
         holder = notes
         for name in edit.place[:-1]:
@@ -154,7 +164,7 @@ def _notes(edits: Iterable[Edit]) -> JsonObject:
     return notes
 
 
-def _partial(schema: JsonObject) -> JsonObject:
+def _partial(schema: dict[str, Any]) -> dict[str, Any]:
     """Defaults would lead a model to send, and so reset, the fields that it meant to leave."""
     fields = {
         name: {key: value for key, value in field.items() if key != "default"}

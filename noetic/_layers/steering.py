@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias, Unpack
 
-import anyio
-
-from noetic._layers.blocks import block, lines_that_fit
+from noetic._layers.blocks import tagged
 from noetic._layers.marks import mark
+from noetic._steps.base import Step
 from noetic._steps.code import run_code
 from noetic._steps.context import Context
-from noetic._steps.functions import callback, is_async, name_of
 from noetic._steps.layer import Denial, Layer, LayerOptions, Ruling
 from noetic._steps.model import call_model
 from noetic._steps.nesting import spawn
-from noetic._values import bounds
 from noetic._values.chat import ChatModel, ChatReply
-from noetic._values.codec import JsonObject
 from noetic._values.errors import ConfigError, InvalidOutput, NoeticError
 from noetic._values.pauses import Guidance
 from noetic._values.state import State
+from noetic.lowlevel import check_count, check_one_of
 
 Action: TypeAlias = Literal["allow", "deny", "guide"]
 Test: TypeAlias = (
@@ -44,7 +40,7 @@ class Proposal:
     """A call of `tool` with `arguments`, or, when `tool` is `None`, a reply with `text`."""
 
     tool: str | None = None
-    arguments: JsonObject = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)
     text: str = ""
 
 
@@ -83,11 +79,20 @@ class Rule:
         model: str | ChatModel | None = None,
         max_retries: int = 1,
     ) -> None:
-        self.id: str = id or ("judge" if isinstance(test, str) else name_of(test))
-        bounds.one_of(on, f"on of the rule {self.id}", "tool_call", "reply", "both")
+        check_one_of(test, "The test of a rule", str, Callable)
+        check_one_of(id, "The id of a rule", None, str)
+        # Only the verdict that `_ask_test` makes of its result is recorded.
+        self._test: Step = (
+            call_model(id="judge", model=model, instructions=_JUDGE.format(rule=test))
+            if isinstance(test, str)
+            else run_code(test, durable=False, emit=False)
+        )
+        self.id: str = id or self._test.id
+        check_one_of(on, f"on of the rule {self.id}", "tool_call", "reply", "both")
         self.on: str = on
+        check_one_of(advisory, f"advisory of the rule {self.id}", bool)
         self.advisory: bool = advisory
-        self._tries = 1 + bounds.count(max_retries, f"max_retries of {self.id}", least=0)
+        self._tries = 1 + check_count(max_retries, f"max_retries of {self.id}", least=0)
         if isinstance(test, str):
             if not test.strip():
                 raise ConfigError(
@@ -95,7 +100,6 @@ class Rule:
                     code="INVALID_LAYER",
                     hint="Give it a statement or a function.",
                 )
-            self._judge = call_model(id="judge", model=model, instructions=_JUDGE.format(rule=test))
             self._step = spawn(run_code(self._ask_judge, pure=True), id=self.id)
             return
         if model is not None:
@@ -104,17 +108,10 @@ class Rule:
                 code="CONFLICTING_OPTIONS",
                 hint="Remove model, or write the rule as a statement.",
             )
-        self._test = callback(test, f"The test of the rule {self.id}")
         self._step = run_code(self._ask_test, id=self.id)
 
     async def _ask_test(self, proposal: Proposal, ctx: Context[Any]) -> tuple[Action, str]:
-        test = self._test.function
-        given = (proposal, ctx) if self._test.takes_ctx else (proposal,)
-        if is_async(test):
-            ruling = test(*given)
-        else:
-            ruling = await anyio.to_thread.run_sync(test, *given, abandon_on_cancel=True)
-        match await ruling if inspect.isawaitable(ruling) else ruling:
+        match await ctx.run(self._test, proposal):
             case True:
                 return "allow", ""
             case False:
@@ -129,7 +126,7 @@ class Rule:
     async def _ask_judge(self, proposal: Proposal, ctx: Context[Any]) -> tuple[Action, str]:
         asked: object = proposal
         for _ in range(self._tries):
-            said = await ctx.run(self._judge, asked)
+            said = await ctx.run(self._test, asked)
             if found := re.match(r"[\s*]*(allow|deny|guide)\b[\s*:.,-]*", said, re.I | re.A):
                 return _ACTIONS[found[1].lower()], said[found.end() :].strip()
             asked = "Answer again, and begin with ALLOW, DENY or GUIDE."
@@ -151,13 +148,14 @@ class Steering(Layer[list[SteeringRecord]]):
         self, rules: Iterable[Rule], *, max_records: int = 100, **options: Unpack[LayerOptions]
     ) -> None:
         options = {"id": "steering", "slot": 90, "budget": (0, 500), **options}
-        limits = {"before_tool_call": 60, "after_model_call": 60}
-        options["timeouts"] = {**limits, **options.get("timeouts", {})}
         none: list[SteeringRecord] = []
         name = f"noetic.layer.{options['id']}"
         state = State(name, list[SteeringRecord], default=none, merge=self._merged)
         super().__init__(state, **options)
-        self._most = bounds.count(max_records, f"max_records of {self.id}")
+        for hook in {"before_tool_call", "after_model_call"} - options.get("timeouts", {}).keys():
+            self.timeouts[hook] = 60
+        self._most = check_count(max_records, f"max_records of {self.id}")
+        check_one_of(rules, f"rules of {self.id}", Iterable, hint="Give a list of rules.")
         self._rules = tuple(rules)
         if not self._rules or not all(isinstance(rule, Rule) for rule in self._rules):
             raise ConfigError(
@@ -168,7 +166,9 @@ class Steering(Layer[list[SteeringRecord]]):
         if all(rule.on == "tool_call" for rule in self._rules):
             self.hooks.remove("after_model_call")  # Or replies would be held back for nothing.
 
-    async def before_tool_call(self, name: str, arguments: JsonObject, ctx: Context[Any]) -> Ruling:
+    async def before_tool_call(
+        self, name: str, arguments: dict[str, Any], ctx: Context[Any]
+    ) -> Ruling:
         """Ask the rules for tool calls."""
         return await self._rule_on("tool_call", Proposal(tool=name, arguments=arguments), ctx)
 
@@ -182,7 +182,7 @@ class Steering(Layer[list[SteeringRecord]]):
         lines = [f"{r.rule}: {r.text or r.action}" for r in records if r.is_queued]
         if lines:
             self.write(ctx, [replace(record, is_queued=False) for record in records])
-        return block(self.id, "\n".join(lines_that_fit(self.id, lines, budget)), budget)
+        return tagged(self.id, lines, budget)
 
     async def _rule_on(self, kind: str, proposal: Proposal, ctx: Context[Any]) -> Ruling:
         guidance = []

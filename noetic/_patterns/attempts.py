@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Generic
 
 from noetic import Context, Step
-from noetic._patterns.common import Ctx, O, as_text
+from noetic._patterns.common import Ctx, O
 from noetic._patterns.errors import NoSolution
+from noetic.lowlevel import render
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ async def until_accepted(
         verdict = await check(candidate, attempt)
         if verdict.ok is True:
             return Accepted(candidate, attempt)
-        candidates.append(as_text(candidate))
+        candidates.append(render(candidate))
         feedback.append(verdict.feedback)
         request = f"That {noun} was rejected. {verdict.feedback}\nGive the whole {noun}, corrected."
     raise NoSolution(

@@ -1,23 +1,15 @@
 """`generate_test_repair`: a model's candidate, repaired until your test passes it."""
 
 from dataclasses import dataclass
-from types import GenericAlias
 from typing import Any, Generic, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
-from noetic import Context, Step, Steps, call_model, spawn
+from noetic import Context, Step, Steps, call_model, run_code, spawn
 from noetic._patterns.attempts import Accepted, Check, until_accepted
-from noetic._patterns.common import (
-    Ctx,
-    ModelOptions,
-    O,
-    check_count,
-    one_step,
-    pure_step,
-    unfenced,
-)
+from noetic._patterns.common import Ctx, ModelOptions, O
 from noetic.errors import StepError
+from noetic.lowlevel import as_step, check_count, check_one_of, strip_fence
 
 O_co = TypeVar("O_co", covariant=True, default=str)
 
@@ -67,11 +59,12 @@ def generate_test_repair(
     """
     id = options.get("id", "generate_test_repair")
     check_count(max_attempts, f"max_attempts of {id}")
+    check_one_of(extract_code, f"extract_code of {id}", bool)
     options["id"] = "generate"
     generate: Step[object, object, Any] = call_model(output=output, **options)
     if extract_code and output is str:
-        generate = generate.map(unfenced)
-    judge = spawn(one_step(test, f"The test of {id}"), id="test")
+        generate = generate.map(strip_fence)
+    judge = spawn(as_step(test, f"the test of {id}"), id="test")
 
     async def repair(task: str, ctx: Context[Ctx]) -> Accepted[Any]:
         async def check(candidate: object, attempt: int) -> Check:
@@ -84,5 +77,7 @@ def generate_test_repair(
             ctx, generate, task, check, max_attempts=max_attempts, noun="answer"
         )
 
-    gives = GenericAlias(Accepted, output)
-    return spawn(pure_step(repair, "attempts", takes=str, gives=gives), id=id)
+    gives = Accepted[output]
+    return spawn(
+        run_code(repair, id="attempts", pure=True, input_type=str, output_type=gives), id=id
+    )

@@ -4,11 +4,13 @@ from typing import Any, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from noetic import ChatModel, Context, Step, call_model, run_code
+from noetic import Context, Step, call_model, run_code
 from noetic._patterns.attempts import Accepted, Check
-from noetic._patterns.common import ModelOptions, O, as_text
+from noetic._patterns.common import ModelOptions, O
 from noetic._patterns.generate_test_repair import Draft, generate_test_repair
 from noetic.errors import InvalidOutput, ModelRefused
+from noetic.lowlevel import check_one_of, render
+from noetic.models import ChatModel
 
 _CRITIC = (
     "Judge whether the candidate does the task correctly and in full. Set ok to true only if it "
@@ -51,6 +53,9 @@ def generator_critic(
         extract_code: Unwrap a code fence that encloses all of a text candidate.
         **options: `id`, and the generator's `model`, `instructions` and `params`.
     """
+    id = options.setdefault("id", "generator_critic")
+    check_one_of(criteria, f"criteria of {id}", str)
+    check_one_of(critic_model, f"critic_model of {id}", None, str, ChatModel)
     critic = call_model(
         id="critic",
         model=options.get("model") if critic_model is None else critic_model,
@@ -60,13 +65,12 @@ def generator_critic(
 
     @run_code(pure=True)
     async def critique(draft: Draft[object], ctx: Context[object]) -> Check:
-        shown = f"Task:\n{draft.task}\n\nCandidate:\n{as_text(draft.candidate)}"
+        shown = f"Task:\n{draft.task}\n\nCandidate:\n{render(draft.candidate)}"
         try:
             return await ctx.run(critic, shown)
         except (InvalidOutput, ModelRefused):
             return Check(False, "The critic gave no verdict that could be read.")
 
-    options.setdefault("id", "generator_critic")
     return generate_test_repair(
         critique, output=output, max_attempts=max_attempts, extract_code=extract_code, **options
     )

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from types import GenericAlias
 from typing import Any, Generic
 
-from noetic import ChatModel, Context, ModelParams, Step, Steps, call_model, channel, spawn
+from noetic import Context, ModelParams, Step, Steps, call_model, channel, run_code, spawn
 from noetic._patterns.attempts import Check, until_accepted
-from noetic._patterns.common import Ctx, O, as_text, check_count, one_step, pure_step
+from noetic._patterns.common import Ctx, O
 from noetic._patterns.dependencies import graph_problem, run_graph
 from noetic._patterns.errors import PlanFailed
 from noetic.errors import RunError
+from noetic.lowlevel import as_step, check_count, check_one_of, render
+from noetic.models import ChatModel
 
 _PLANNER = (
     "Break the task into as few steps as it needs, and at most {max_steps}. Give each a short id "
@@ -75,10 +76,12 @@ def plan_and_execute(
     check_count(max_steps, f"max_steps of {id}")
     check_count(max_attempts, f"max_attempts of {id}")
     check_count(max_replans, f"max_replans of {id}", least=0)
-    params = params or ModelParams()
+    check_one_of(instructions, f"instructions of {id}", str)
+    check_one_of(synthesize, f"synthesize of {id}", bool)
+    params = ModelParams() if params is None else params
     guidance = f"{_PLANNER.format(max_steps=max_steps)}\n\n{instructions}".strip()
     planner = call_model(id="plan", model=model, instructions=guidance, params=params, output=Plan)
-    worker = spawn(one_step(executor, f"The executor of {id}"), id="execute")
+    worker = spawn(as_step(executor, f"the executor of {id}"), id="execute")
     brief = "Answer the task from the results of its steps."
     summary = spawn(call_model(id="synthesize", model=model, instructions=brief, params=params))
 
@@ -111,12 +114,15 @@ def plan_and_execute(
             )
         raise PlanFailed(
             f"Steps failed, and max_replans ({max_replans}) is used up:\n{_listed(failures)}",
-            results={name: as_text(result) for name, result in results.items()},
+            results={name: render(result) for name, result in results.items()},
             failures=failures,
         )
 
-    gives = GenericAlias(PlanResult, worker.output_type)
-    return spawn(pure_step(plan_and_run, "plans", takes=str, gives=gives), id=id)
+    result: Any = worker.output_type
+    gives = PlanResult[result]
+    return spawn(
+        run_code(plan_and_run, id="plans", pure=True, input_type=str, output_type=gives), id=id
+    )
 
 
 async def _execute(
@@ -174,4 +180,4 @@ def _by_id(plan: Plan, prefix: str) -> dict[str, PlanStep]:
 
 
 def _listed(by_id: Mapping[str, object]) -> str:
-    return "\n".join(f"- {name}: {as_text(value)}" for name, value in by_id.items()) or "(none)"
+    return "\n".join(f"- {name}: {render(value)}" for name, value in by_id.items()) or "(none)"

@@ -9,9 +9,9 @@ from typing import Literal, Unpack
 
 from noetic import Context, Item, Message, Step, ToolResult, call_model, run_code, spawn, tool
 from noetic._patterns.attempts import Check, until_accepted
-from noetic._patterns.common import ModelOptions, check_count
+from noetic._patterns.common import ModelOptions, with_instructions
 from noetic._patterns.index import Index, Passage
-from noetic.errors import ConfigError
+from noetic.lowlevel import check_count, check_one_of
 
 _INSTRUCTIONS = (
     "Answer from the passages that search_documents finds, and from nothing else. After each "
@@ -58,19 +58,17 @@ def rag_agent(
     check_count(limit, f"limit of {id}")
     check_count(max_searches, f"max_searches of {id}")
     check_count(max_attempts, f"max_attempts of {id}")
-    if not isinstance(index, Index):
-        raise ConfigError(
-            f"The index of {id} is a {type(index).__name__}.",
-            code="NOT_AN_INDEX",
-            hint="Give a SQLiteIndex, or an object with an async search(query, *, limit, ctx).",
-        )
+    check_one_of(tool_choice, f"tool_choice of {id}", "auto", "required")
+    check_one_of(require_citation, f"require_citation of {id}", bool)
+    hint = "Give a SQLiteIndex, or an object with an async search(query, *, limit, ctx)."
+    check_one_of(index, f"The index of {id}", Index, hint=hint)
 
     @tool
     async def search_documents(ctx: Context[object], query: str) -> list[Passage]:
         """Find the passages that best match the query."""
         return list(await index.search(query, limit=limit, ctx=ctx))[:limit]
 
-    options["instructions"] = f"{options.get('instructions', '')}\n\n{_INSTRUCTIONS}".strip()
+    options["instructions"] = with_instructions(id, options.get("instructions", ""), _INSTRUCTIONS)
     options["id"] = "research"
     research = call_model(
         tools=[search_documents],

@@ -2,27 +2,26 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from noetic import (
-    ChatModel,
     Context,
     Message,
     ModelParams,
     Step,
-    Tool,
     call_model,
     invoke_tool,
     run_code,
     tool,
     with_context,
 )
-from noetic._patterns.common import Ctx, as_text, check_count
+from noetic._patterns.common import Ctx, with_instructions
 from noetic._patterns.tool_loop import Tools
-from noetic.errors import Aborted, ConfigError, RoundsExceeded, RunError
+from noetic.errors import Aborted, RoundsExceeded, RunError
 from noetic.layers import Layer
+from noetic.lowlevel import check_count, check_one_of, render
+from noetic.models import ChatModel
 
 _FORMAT = """\
 You have these tools:
@@ -63,7 +62,12 @@ def react(
         recall: A memory, as in `tool_loop`.
     """
     check_count(max_rounds, f"max_rounds of {id}")
-    offered = _by_name(tools, id)
+    check_one_of(params, f"params of {id}", None, ModelParams)
+    check_one_of(recall, f"recall of {id}", None, Layer)
+    check_one_of(tools, f"tools of {id}", Sequence)
+    made = [tool(each) if isinstance(each, Step) else each for each in tools]
+    call_model(id=id, tools=made)  # It refuses what is no tool, and two of one name.
+    offered = {each.spec.name: each for each in made}
     actions = {name: invoke_tool(each) for name, each in offered.items()}
     listed = "\n".join(
         f"- {name}: {each.description} Arguments: {json.dumps(each.spec.parameters)}"
@@ -73,7 +77,7 @@ def react(
     think = call_model(
         id="think",
         model=model,
-        instructions=f"{instructions}\n\n{_FORMAT.format(tools=listed)}".strip(),
+        instructions=with_instructions(id, instructions, _FORMAT.format(tools=listed)),
         params=replace(params, stop_sequences=[*params.stop_sequences, _OBSERVATION]),
     )
 
@@ -113,7 +117,7 @@ async def _act(
     if (arguments := _arguments(rest)) is None:
         return "Error: Action Input must be one JSON object."
     try:
-        return as_text(await ctx.run(actions[name], arguments))
+        return render(await ctx.run(actions[name], arguments))
     except Aborted:
         raise
     except RunError as error:
@@ -129,20 +133,3 @@ def _arguments(text: str) -> dict[str, object] | None:
     except (ValueError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
-
-
-def _by_name(tools: Tools[Ctx], owner: str) -> dict[str, Tool[Ctx, ..., Any]]:
-    by_name: dict[str, Tool[Ctx, ..., Any]] = {}
-    for given in tools:
-        made = tool(given) if isinstance(given, Step) else given
-        if not isinstance(made, Tool):
-            raise ConfigError(
-                f"{owner} got {given!r}.", code="NOT_A_TOOL", hint="Decorate it with @tool."
-            )
-        if by_name.setdefault(made.spec.name, made) is not made:
-            raise ConfigError(
-                f"{owner} has two tools named {made.spec.name!r}.",
-                code="DUPLICATE_TOOL",
-                hint="Rename one with tool(..., name=...).",
-            )
-    return by_name

@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from noetic import (
-    ChatModel,
     ChoiceAnswer,
     Context,
-    DecisionModel,
     Refusal,
     Step,
     Steps,
@@ -16,11 +14,14 @@ from noetic import (
     decide,
     otherwise,
     route_switch,
+    run_code,
     when,
 )
-from noetic._patterns.common import Ctx, I, O, one_step, pure_step
+from noetic._patterns.common import Ctx, I, O
 from noetic._patterns.errors import NoRoute
 from noetic.errors import ConfigError
+from noetic.lowlevel import as_step, check_one_of
+from noetic.models import ChatModel, DecisionModel
 
 
 def router(
@@ -48,6 +49,8 @@ def router(
         min_confidence: A pick below this is not used.
         default: Runs when the model refuses or is unsure. Without one, that raises `NoRoute`.
     """
+    check_one_of(routes, f"routes of {id}", Mapping)
+    check_one_of(rules, f"rules of {id}", None, Mapping)
     rules = rules or {}
     if not routes or rules.keys() - routes.keys():
         unknown = [name for name in rules if name not in routes]
@@ -56,6 +59,7 @@ def router(
             if unknown
             else f"{id} has no routes.",
             code="INVALID_ROUTES",
+            hint="Give routes as {name: step}, and rules under the same names.",
         )
 
     async def refuse(_: I, ctx: Context[Ctx]) -> O:
@@ -69,12 +73,16 @@ def router(
 
     question = choice(list(routes), instructions, descriptions=descriptions, examples=examples)
     pick = decide({"route": question}, id="pick", model=model)
-    steps = {name: one_step(route, f"The route {name!r} of {id}") for name, route in routes.items()}
+    steps = {name: as_step(route, f"the route {name!r} of {id}") for name, route in routes.items()}
     gives = next(iter(steps.values())).output_type
-    unsure = pure_step(refuse, "no_route", takes=Any, gives=gives) if default is None else default
+    unsure = (
+        run_code(refuse, id="no_route", pure=True, input_type=Any, output_type=gives)
+        if default is None
+        else default
+    )
     by_model: Step[Ctx, I, O] = route_switch(
         pick, on="route", min_confidence=min_confidence, id="by_model" if rules else id
-    ).cases(steps, uncertain=one_step(unsure, f"The default of {id}"))
+    ).cases(steps, uncertain=as_step(unsure, f"the default of {id}"))
     if not rules:
         return by_model
     by_rule = [when(test, steps[name]) for name, test in rules.items()]

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from noetic import ChatModel, Fulfilled, ModelParams, Rejected, Step, call_model, in_parallel
-from noetic._patterns.common import check_count
+from noetic import Fulfilled, ModelParams, Rejected, Step, call_model, in_parallel
+from noetic._patterns.common import with_instructions
 from noetic._patterns.errors import NoSolution
 from noetic.errors import RunError
+from noetic.lowlevel import check_count, check_one_of
+from noetic.models import ChatModel
 
 _INSTRUCTIONS = "Think step by step. End with one line of the form `Answer: <the answer alone>`."
 _ANSWER = re.compile(r"^[ \t*#]*(?:final )?answer\**:[\s*]*(.*)", re.MULTILINE | re.IGNORECASE)
@@ -71,6 +73,9 @@ def self_consistency(
         concurrency: The most samples at once. By default, all.
     """
     check_count(samples, f"samples of {id}")
+    check_one_of(params, f"params of {id}", None, ModelParams)
+    check_one_of(extract, f"extract of {id}", Callable)
+    check_one_of(normalize, f"normalize of {id}", Callable)
     given = params or ModelParams()
     if given.temperature is None:
         given = replace(given, temperature=0.8)
@@ -78,7 +83,7 @@ def self_consistency(
         call_model(
             id="sample",
             model=model,
-            instructions=f"{instructions}\n\n{_INSTRUCTIONS}".strip(),
+            instructions=with_instructions(id, instructions, _INSTRUCTIONS),
             params=given if given.seed is None else replace(given, seed=given.seed + number),
         )
         for number in range(samples)

@@ -1,22 +1,15 @@
 """`state_machine`: named states, moved between by events."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias
 
 from typing_extensions import TypeVar
 
 from noetic import Channel, Context, Step, Steps, accept, ask, run_code
-from noetic._patterns.common import (
-    Ctx,
-    I,
-    argument_of,
-    check_count,
-    first_known,
-    one_step,
-    pure_step,
-)
+from noetic._patterns.common import Ctx, I, argument_of, first_known
 from noetic.errors import ConfigError, LimitExceeded, StepError
+from noetic.lowlevel import as_step, check_count, check_one_of
 
 I_co = TypeVar("I_co", covariant=True, default=Any)
 
@@ -81,8 +74,11 @@ def state_machine(
             default the run pauses and asks, so that `resume` can bring it after a restart.
         max_events: Needing more than this many, ignored ones included, raises `LimitExceeded`.
     """
+    check_one_of(transitions, f"transitions of {id}", Mapping)
+    check_one_of(terminal, f"terminal of {id}", Iterable)
+    check_one_of(on_enter, f"on_enter of {id}", None, Mapping)
     entries = {
-        name: one_step(step, f"on_enter[{name!r}] of {id}")
+        name: as_step(step, f"on_enter[{name!r}] of {id}")
         for name, step in (on_enter or {}).items()
     }
     ends = [terminal] if isinstance(terminal, str) else list(terminal)
@@ -121,10 +117,10 @@ def state_machine(
         step for step in (*entries.values(), *rules.values(), wait) if isinstance(step, Step)
     ]
     takes = first_known(argument_of(step.input_type) for step in readers)
-    return pure_step(run_machine, id, takes=takes, gives=MachineResult)
+    return run_code(run_machine, id=id, pure=True, input_type=takes, output_type=MachineResult)
 
 
-def _source(events: object, transitions: Transitions[I], id: str) -> Step[Any, Visit[I], object]:
+def _source(events: Any, transitions: Transitions[I], id: str) -> Step[Any, Visit[I], object]:
     def question(state: str) -> str:
         return f"{id} is in {state!r}, and waits for one of {list(transitions[state])}."
 
@@ -137,7 +133,7 @@ def _source(events: object, transitions: Transitions[I], id: str) -> Step[Any, V
             return await ctx.recv(events, timeout=None)
 
         return run_code(receive, id="event", pure=True)
-    return one_step(events, f"events of {id}")
+    return as_step(events, f"events of {id}")
 
 
 def _as_trigger(given: object, visit: Visit[object]) -> Trigger:
@@ -160,13 +156,20 @@ def _check(
             hint="Name at least one in terminal=.",
         )
     states = [*transitions, *terminal]
+    for state in states:
+        check_one_of(state, f"A state of {id}", str)
     _check_known(id, "initial", initial, states)
     for state in entries:
         _check_known(id, "on_enter", state, states)
     for state, rules in transitions.items():
+        check_one_of(rules, f"transitions[{state!r}] of {id}", Mapping)
         if bool(rules) == (state in terminal):
             fault = "is terminal, yet has transitions" if rules else "has no way out"
-            raise ConfigError(f"In {id}, the state {state!r} {fault}.", code="INVALID_MACHINE")
+            raise ConfigError(
+                f"In {id}, the state {state!r} {fault}.",
+                code="INVALID_MACHINE",
+                hint="Give a state transitions, or name it in terminal=, but not both.",
+            )
         for name, rule in rules.items():
             if not callable(rule):
                 _check_known(id, f"the event {name!r} of {state!r}", rule, states)

@@ -7,9 +7,10 @@ from typing import Any, Unpack, overload
 from typing_extensions import TypeForm
 
 from noetic import Budget, Step, Steps, Tool, call_model, run_code, spawn, tool
-from noetic._patterns.common import Ctx, O, check_count
+from noetic._patterns.common import Ctx, O
 from noetic._patterns.tool_loop import LoopOptions, Tools
 from noetic.errors import ConfigError
+from noetic.lowlevel import check_count
 
 _INSTRUCTIONS = (
     "You lead a team of workers. Delegate each part of the task to the worker that suits it, "

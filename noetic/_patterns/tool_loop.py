@@ -8,6 +8,7 @@ from typing_extensions import TypeForm
 from noetic import Step, Tool, call_model, with_context
 from noetic._patterns.common import Ctx, ModelOptions, O
 from noetic.layers import Layer
+from noetic.lowlevel import check_one_of
 
 Tools: TypeAlias = Sequence[Tool[Ctx, ..., Any] | Step[Ctx, Any, Any]]
 
@@ -51,6 +52,7 @@ def tool_loop(
     Raises:
         RoundsExceeded: At run time, if the model still wants tools after `max_rounds` replies.
     """
-    options.setdefault("id", "tool_loop")
+    id = options.setdefault("id", "tool_loop")
+    check_one_of(recall, f"recall of {id}", None, Layer)
     agent: Step[Ctx, object, Any] = call_model(tools=tools, output=output, **options)
     return agent if recall is None else with_context(agent, layers=[recall], id="recall")

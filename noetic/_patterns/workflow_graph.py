@@ -9,18 +9,10 @@ from typing import Any, Generic, Literal, Optional, TypeAlias, overload
 from typing_extensions import TypedDict, TypeVar
 
 from noetic import Context, Step, Steps, run_code
-from noetic._patterns.common import (
-    Ctx,
-    I,
-    O,
-    argument_of,
-    check_count,
-    first_known,
-    one_step,
-    pure_step,
-)
+from noetic._patterns.common import Ctx, I, O, argument_of, first_known
 from noetic._patterns.dependencies import graph_problem, run_graph
 from noetic.errors import ConfigError, RunError
+from noetic.lowlevel import as_step, check_count, check_one_of
 
 A = TypeVar("A", default=Any)
 G = TypeVar("G", default=object)  # The input of the graph, where A is that of the step.
@@ -126,14 +118,15 @@ def node(
         when: A pure test. If it is false the node gives `None`, and its dependants still run.
         on_error: Whether the step's failure fails the graph, or gives `None` and continues.
     """
-    joined = one_step(step, f"The step of node {id!r}")
-    if on_error not in ("fail", "continue"):
-        raise ConfigError(
-            f"on_error of node {id!r} is {on_error!r}.",
-            code="INVALID_OPTION",
-            hint="Give 'fail' or 'continue'.",
-        )
+    check_one_of(id, "The id of a node", str)
+    joined = as_step(step, f"the step of node {id!r}")
+    check_one_of(input, f"input of node {id!r}", None, Callable)
+    check_one_of(when, f"when of node {id!r}", None, Callable)
+    check_one_of(on_error, f"on_error of node {id!r}", "fail", "continue")
+    check_one_of(after, f"after of node {id!r}", Sequence, hint="Give a list of nodes or ids.")
     needs = (after,) if isinstance(after, str) else tuple(map(_id_of, after))
+    for need in needs:
+        check_one_of(need, f"An item in after of node {id!r}", Node, str)
     return Node(id=id, after=needs, step=joined, input=input, when=when, on_error=on_error)
 
 
@@ -196,7 +189,13 @@ def workflow_graph(
             return await _call(output, "output", results, ctx)
         return results.outputs if output is None else results[output]
 
-    return pure_step(run_nodes, id, takes=_input_type(nodes), gives=_output_type(nodes, output))
+    return run_code(
+        run_nodes,
+        id=id,
+        pure=True,
+        input_type=_input_type(nodes),
+        output_type=_output_type(nodes, output),
+    )
 
 
 async def _call(
@@ -211,6 +210,7 @@ def _id_of(given: Node[Any] | str) -> str:
 
 
 def _check(id: str, nodes: Sequence[Node[Any]], output: object, concurrency: int | None) -> None:
+    check_one_of(nodes, f"nodes of {id}", Sequence)
     if concurrency is not None:
         check_count(concurrency, f"concurrency of {id}")
     if strays := [each for each in nodes if not isinstance(each, Node)]:
@@ -220,7 +220,11 @@ def _check(id: str, nodes: Sequence[Node[Any]], output: object, concurrency: int
     else:
         problem = graph_problem((each.id, each.after) for each in nodes)
     if problem:
-        raise ConfigError(f"The graph {id} is invalid. {problem}", code="INVALID_GRAPH")
+        raise ConfigError(
+            f"The graph {id} is invalid. {problem}",
+            code="INVALID_GRAPH",
+            hint="Give nodes with ids of their own, each after others of this graph.",
+        )
 
 
 def _input_type(nodes: Sequence[Node[Any]]) -> object:

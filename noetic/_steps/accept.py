@@ -61,7 +61,9 @@ def regex(pattern: str | re.Pattern[str]) -> Accept[str]:
     try:
         compiled = re.compile(pattern)
     except (re.error, TypeError) as error:
-        raise _invalid(f"The pattern {pattern!r} is broken: {error}.") from error
+        raise _invalid(
+            f"The pattern {pattern!r} is broken: {error}.", "Give a regular expression."
+        ) from error
 
     async def judge(answer: str, ctx: Context[Any]) -> Ruling:
         if (found := compiled.search(answer)) is None:
@@ -89,7 +91,8 @@ def check(test: Callable[[str], object]) -> Accept[Any]:
 
 def typed(answer_type: TypeForm[T], *, where: Callable[[T], bool] | None = None) -> Accept[T]:
     """Take an answer of this type: a value, its JSON form, or text. `where` must then pass it."""
-    functions.check_plain(where, "where of accept.typed", takes=("answer",))
+    bounds.type_form(answer_type, "The type of accept.typed")
+    functions.check_plain(where, "where of accept.typed", None, takes=("answer",))
 
     async def judge(answer: T, ctx: Context[Any]) -> Ruling:
         return Ruling("pass" if where is None or where(answer) else "fail", answer)
@@ -141,7 +144,7 @@ def from_mapping(config: Mapping[str, Any]) -> Accept[str]:
 
     `llm` holds the arguments of `judged`: `question`, and perhaps `model` and `min_confidence`.
     """
-    match dict(config):
+    match config:
         case {"equals": str(expected), **rest} if not rest:
             return equals(expected)
         case {"any_of": [*expected], **rest} if not rest:
@@ -154,11 +157,11 @@ def from_mapping(config: Mapping[str, Any]) -> Accept[str]:
         }:
             return judged(**config["llm"])
     raise _invalid(
-        f"{dict(config)!r} is not a way to accept answers.",
+        f"{config!r} is not a way to accept answers.",
         'Give one of {"equals": text}, {"any_of": [texts]}, {"regex": text}, '
         '{"llm": {"question": text}}.',
     )
 
 
-def _invalid(message: str, hint: str = "") -> ConfigError:
+def _invalid(message: str, hint: str) -> ConfigError:
     return ConfigError(message, code="INVALID_ACCEPT", hint=hint)

@@ -154,12 +154,8 @@ def _fields(
     question: object, accept: object, max_rounds: int, fields: dict[str, Any]
 ) -> dict[str, Any]:
     name = fields["id"]
-    if not isinstance(accept, Accept):
-        raise ConfigError(
-            f"The accept of {name} is {accept!r}.",
-            code="INVALID_ACCEPT",
-            hint='Give a strategy from noetic.accept, like accept.equals("yes").',
-        )
+    hint = 'Give a strategy from noetic.accept, like accept.equals("yes").'
+    bounds.one_of(accept, f"The accept of {name}", Accept, hint=hint)
     if not isinstance(question, str):
         question = functions.callback(question, f"The question of {name}")
     elif not question.strip():

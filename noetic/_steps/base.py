@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypedDict, Union, overload
@@ -14,6 +14,7 @@ from noetic._steps.context import Context
 from noetic._steps.functions import check_plain
 from noetic._steps.links import check_link
 from noetic._steps.needs import unmet_need
+from noetic._values import bounds
 from noetic._values.errors import ConfigError
 from noetic._values.events import Event
 
@@ -53,6 +54,10 @@ class ItemHooks:
     on_start: ItemSource | None = None
     on_done: ItemSource | None = None
 
+    def __post_init__(self) -> None:
+        check_plain(self.on_start, "on_start of ItemHooks", None, takes=("input", "ctx"))
+        check_plain(self.on_done, "on_done of ItemHooks", None, takes=("output", "ctx"))
+
 
 class StepOptions(TypedDict, total=False):
     """The options that every builder takes.
@@ -87,12 +92,6 @@ class Step(Generic[Ctx_contra, I_contra, O_co]):
     _segment: str = field(init=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.id, str) or not self.id.strip():
-            raise ConfigError(
-                f"A {self.kind} step has the id {self.id!r}.",
-                code="EMPTY_STEP_ID",
-                hint="Give some text, or leave id out.",
-            )
         object.__setattr__(self, "_segment", path_segment(self.id))
 
     @property
@@ -181,7 +180,7 @@ class StepSequence(Step[Ctx_contra, I_contra, O_co]):
         return [("", step) for step in self.steps]
 
 
-def as_step(steps: object, where: str) -> AnyStep:
+def as_step(steps: Steps[Ctx, I, O], where: str = "as_step") -> Step[Ctx, I, O]:
     """Give a step as it is and a list as a sequence. `where` names the argument, for errors."""
     if isinstance(steps, Step):
         return steps
@@ -212,17 +211,31 @@ def as_step(steps: object, where: str) -> AnyStep:
 
 def named(options: StepOptions, default_id: str) -> dict[str, Any]:
     """Give the options as a step's fields."""
-    if unknown := options.keys() - StepOptions.__optional_keys__:
-        raise ConfigError(
-            f"{default_id} got unknown options: {', '.join(sorted(unknown))}.",
-            code="UNKNOWN_OPTION",
-            hint="Check their spelling against the builder's docstring.",
-        )
+    check_known(options, StepOptions.__optional_keys__, default_id)
     given = options.get("id")
     name = default_id if given is None else given
-    check_plain(options.get("emit"), f"emit of {name}", takes=("event",))
-    check_plain(options.get("replay_key"), f"replay_key of {name}", takes=("input", "ctx"))
+    if not isinstance(name, str) or not name.strip():
+        raise ConfigError(
+            f"{default_id} has the id {name!r}.",
+            code="EMPTY_STEP_ID",
+            hint="Give some text, or leave id out.",
+        )
+    if options:
+        bounds.one_of(options.get("durable", True), f"durable of {name}", bool)
+        check_plain(options.get("emit", True), f"emit of {name}", bool, takes=("event",))
+        key, source = options.get("replay_key"), options.get("emit_items", False)
+        check_plain(key, f"replay_key of {name}", None, takes=("input", "ctx"))
+        check_plain(source, f"emit_items of {name}", bool, ItemHooks, takes=("output", "ctx"))
     return {**options, "id": name}
+
+
+def check_known(options: Iterable[str], known: Collection[str], owner: str) -> None:
+    if unknown := sorted(name for name in options if name not in known):
+        raise ConfigError(
+            f"{owner} got unknown options: {', '.join(unknown)}.",
+            code="UNKNOWN_OPTION",
+            hint="Check their spelling against its docstring.",
+        )
 
 
 def path_segment(name: str) -> str:

@@ -41,14 +41,17 @@ class RunCode(Step[Ctx_contra, I_contra, O_co]):
     timeout: float | None
     pure: bool
     at_most_once: bool
+    # Each is `...` when the function's annotations are to say.
+    takes: object
+    gives: object
 
     @cached_property
     def input_type(self) -> object:
-        return functions.input_type(self.execute)
+        return functions.input_type(self.execute) if self.takes is ... else self.takes
 
     @cached_property
     def output_type(self) -> object:
-        return functions.output_type(self.execute)
+        return functions.output_type(self.execute) if self.gives is ... else self.gives
 
     @property
     def children(self) -> Sequence[tuple[str, AnyStep]]:
@@ -71,6 +74,8 @@ class CodeOptions(StepOptions, total=False):
     timeout: Duration | None
     pure: bool
     at_most_once: bool
+    input_type: object
+    output_type: object
 
 
 class CodeDecorator(Protocol):
@@ -112,6 +117,8 @@ def run_code(
     timeout: Duration | None = None,
     pure: bool = False,
     at_most_once: bool = False,
+    input_type: object = ...,
+    output_type: object = ...,
     **options: Unpack[StepOptions],
 ) -> object:
     """Make a step of `execute(input)` or `execute(input, ctx)`. It also works as a decorator.
@@ -126,11 +133,21 @@ def run_code(
         pure: Promise that it has no effects but those it runs with `ctx.run`. It then runs inline,
             is not recorded, and runs again on resume.
         at_most_once: If a crash interrupts it, pause and ask what happened; do not run it again.
+        input_type: The type at run time, in place of the annotation: for a lambda or a generic
+            function. Links are checked by it, and a journal stores by it. Checkers do not read it.
+        output_type: The same, for the output.
         **options: See `StepOptions`.
     """
     if execute is None:
         decorator: Any = partial(
-            run_code, retry=retry, timeout=timeout, pure=pure, at_most_once=at_most_once, **options
+            run_code,
+            retry=retry,
+            timeout=timeout,
+            pure=pure,
+            at_most_once=at_most_once,
+            input_type=input_type,
+            output_type=output_type,
+            **options,
         )
         decorator._to_become_a_step = "Give run_code a function."
         return decorator
@@ -138,6 +155,11 @@ def run_code(
     takes_ctx = functions.callback(execute, f"The function given to run_code ({name})").takes_ctx
     functions.refuse_generator(execute)
     is_async = functions.is_async(execute)
+    bounds.one_of(pure, f"pure of {name}", bool)
+    if input_type is not ...:
+        bounds.type_form(input_type, f"input_type of {name}")
+    if output_type is not ...:
+        bounds.type_form(output_type, f"output_type of {name}")
     check_attempts(name, retry, at_most_once, recorded=not pure and options.get("durable", True))
     if pure and timeout is not None and not is_async:
         raise ConfigError(
@@ -153,17 +175,18 @@ def run_code(
         timeout=bounds.optional_seconds(timeout, f"The timeout of {name}"),
         pure=pure,
         at_most_once=at_most_once,
+        takes=input_type,
+        gives=output_type,
         **named(options, name),
     )
 
 
-def check_attempts(name: str, retry: object, at_most_once: bool, *, recorded: bool) -> None:
-    if retry is not None and not isinstance(retry, RetryPolicy):
-        raise ConfigError(
-            f"The retry of {name} is {retry!r}.",
-            code="INVALID_OPTION",
-            hint="Give a RetryPolicy, like RetryPolicy(max_attempts=3).",
-        )
+def check_attempts(
+    name: str, retry: RetryPolicy | None, at_most_once: bool, *, recorded: bool
+) -> None:
+    hint = "Give a RetryPolicy, like RetryPolicy(max_attempts=3)."
+    bounds.one_of(retry, f"The retry of {name}", None, RetryPolicy, hint=hint)
+    bounds.one_of(at_most_once, f"at_most_once of {name}", bool)
     if at_most_once and (not recorded or (retry is not None and retry.max_attempts > 1)):
         raise ConfigError(
             f"{name} is at_most_once, so it must be recorded and cannot be retried.",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, Unpack, overload
 
+from noetic._steps import functions
 from noetic._steps.base import (
     Ctx,
     Ctx_contra,
@@ -116,10 +117,14 @@ def decide(
     for name, question in asked.items():
         if not isinstance(name, str) or not isinstance(question, Question):
             raise _invalid(f"In {fields['id']}, {name!r} is not a question.")
-    check_model(model, fields["id"])
-    bounds.count(samples, f"samples of {fields['id']}")
+    owner = fields["id"]
+    check_model(model, owner, DecisionModel, ChatModel)
+    functions.check_lazy(instructions, f"instructions of {owner}", str)
+    functions.check_lazy(context, f"context of {owner}", None)
+    bounds.count(samples, f"samples of {owner}")
+    bounds.one_of(reuse, f"reuse of {owner}", bool)
     if calibration is not None:
-        check_calibration(calibration, fields["id"])
+        check_calibration(calibration, owner)
         calibration.check(asked, model=None, samples=samples)
     return Decide(
         questions=asked,

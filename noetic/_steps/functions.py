@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from noetic._values import bounds
 from noetic._values.errors import ConfigError
 
 T = TypeVar("T")
@@ -54,14 +55,25 @@ def callback(function: object, role: str, *, arguments: int = 1) -> Callback:
     return Callback(function, takes_ctx)
 
 
-def check_plain(option: object, role: str, *, takes: tuple[str, ...]) -> None:
-    """If `option` is a function, check that it can be called with `takes`, and not awaited."""
-    if not callable(option):
-        return
+def check_plain(option: object, role: str, *allowed: object, takes: tuple[str, ...]) -> None:
+    """Check that `option` is one of `allowed`, or a function of `takes` that is not async."""
     hint = f"Give a plain function of ({', '.join(takes)})."
-    if is_async(option):
+    if callable(option) and is_async(option):
         raise ConfigError(f"{role} is async.", code="INVALID_SIGNATURE", hint=hint)
-    if signature := signature_of(option):
+    _check_function(option, role, allowed, takes, hint)
+
+
+def check_lazy(option: object, role: str, *allowed: object) -> None:
+    """Check that `option` is one of `allowed`, or a function of the context."""
+    _check_function(option, role, allowed, ("ctx",), "Give a function of (ctx).")
+
+
+def _check_function(
+    option: object, role: str, allowed: tuple[object, ...], takes: tuple[str, ...], hint: str
+) -> None:
+    if not callable(option):
+        bounds.one_of(option, role, *allowed, Callable)
+    elif signature := signature_of(option):
         try:
             signature.bind(*takes)
         except TypeError:

@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypedDict, Unpack
 
 from typing_extensions import TypeVar
 
+from noetic._steps.base import check_known
 from noetic._steps.context import Context
 from noetic._steps.functions import is_async
 from noetic._values import bounds
@@ -91,6 +92,10 @@ class Layer(Generic[S]):
         state: The key of the layer's state. Give it a `merge` if parallel paths, or two runs of
             one user, may both change it.
         **options: See `LayerOptions`. The id is the class's name by default.
+
+    Attributes:
+        hooks: The names of the hooks that are called: at first, those that the class overrides.
+        timeouts: The seconds allowed for each hook.
     """
 
     def __init__(self, state: State[S] | None = None, **options: Unpack[LayerOptions]) -> None:
@@ -102,10 +107,10 @@ class Layer(Generic[S]):
         self.on_init_error: str = options.get("on_init_error", "raise")
         self.budget: tuple[int, int] | None = _span(options.get("budget"), self.id)
         self.timeouts: dict[str, float | None] = dict(HOOKS)
+        bounds.one_of(options.get("timeouts", {}), f"timeouts of {self.id}", Mapping)
         for hook, limit in options.get("timeouts", {}).items():
             bounds.one_of(hook, f"A hook in the timeouts of {self.id}", *HOOKS)
             self.timeouts[hook] = bounds.optional_seconds(limit, f"The timeout of {hook}")
-        # The hooks that are called: at first, those that the class overrides.
         self.hooks: set[str] = {h for h in HOOKS if getattr(type(self), h) is not getattr(Layer, h)}
         self._check(options)
 
@@ -182,12 +187,7 @@ class Layer(Generic[S]):
         name = self.id
         if not isinstance(name, str) or not name.strip():
             raise _invalid(f"A layer has the id {name!r}.", "Give some text.")
-        if unknown := options.keys() - LayerOptions.__optional_keys__:
-            raise ConfigError(
-                f"The layer {name} got unknown options: {', '.join(sorted(unknown))}.",
-                code="UNKNOWN_OPTION",
-                hint="Check their spelling against LayerOptions.",
-            )
+        check_known(options, LayerOptions.__optional_keys__, f"The layer {name}")
         if not isinstance(self.slot, int | float) or not math.isfinite(self.slot):
             raise _invalid(f"The slot of {name} is {self.slot!r}.", "Give a finite number.")
         bounds.one_of(self.scope, f"The scope of {name}", "run", "thread", "resource", "global")

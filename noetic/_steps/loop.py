@@ -162,6 +162,7 @@ def loop(
     name = fields["id"]
     if isinstance(on_error, str):
         bounds.one_of(on_error, f"on_error of {name}", "retry", "skip", "abort")
+    bounds.one_of(inbox, f"The inbox of {name}", None, Channel)
     parking = bounds.seconds(park_timeout, f"park_timeout of {name}", allow_zero=True)
     if parking and inbox is None:
         raise ConfigError(
@@ -185,7 +186,7 @@ def loop(
         wants_verdict=wants_verdict,
         on_error=on_error
         if isinstance(on_error, str)
-        else functions.callback(on_error, "on_error"),
+        else functions.callback(on_error, f"on_error of {name}"),
         inbox=inbox,
         park_timeout=parking,
         **fields,
@@ -216,6 +217,7 @@ def schedule(
     fields = named(options, "schedule")
     name = fields["id"]
     bounds.one_of(on_error, f"on_error of {name}", "continue", "fail")
+    bounds.one_of(wake_on, f"wake_on of {name}", None, Channel)
     return Schedule(
         body=as_step(body, name),
         interval=bounds.seconds(interval, f"The interval of {name}", allow_zero=True),

@@ -198,12 +198,22 @@ def call_model(
     """
     fields = named(options, "call_model")
     name = fields["id"]
-    check_model(model, name)
+    check_model(model, name, ChatModel)
+    functions.check_lazy(instructions, f"instructions of {name}", str)
+    bounds.one_of(tool_choice, f"tool_choice of {name}", str, Tool, ToolChoice)
+    bounds.type_form(output, f"The output of {name}")
+    bounds.one_of(output_schema, f"output_schema of {name}", None, Mapping)
+    bounds.one_of(params, f"params of {name}", ModelParams, Mapping)
+    bounds.one_of(text_tool_calls, f"text_tool_calls of {name}", bool)
+    bounds.one_of(stream, f"stream of {name}", None, bool)
+    bounds.one_of(projection, f"The projection of {name}", None, Projection)
     bounds.one_of(tool_errors, f"tool_errors of {name}", "report", "raise")
-    functions.check_plain(stop_when, f"stop_when of {name}", takes=("items",))
+    functions.check_plain(stop_when, f"stop_when of {name}", None, takes=("items",))
     choice = _as_choice(tool_choice)
     by_name = tools if callable(tools) else toolbox(tools, name)
-    if not callable(by_name):
+    if callable(by_name):
+        functions.check_lazy(by_name, f"tools of {name}")
+    else:
         wire_choice(choice, by_name)
     is_typed = output is not str or output_schema is not None
     is_fixed = prompt is None or isinstance(prompt, str)
@@ -227,7 +237,8 @@ def call_model(
     )
 
 
-def check_model(model: object, name: str) -> None:
+def check_model(model: object, name: str, *kinds: object) -> None:
+    functions.check_lazy(model, f"The model of {name}", None, str, *kinds)
     if isinstance(model, str) and not model.strip():
         raise ConfigError(
             f"{name} has a blank model.", code="MISSING_MODEL", hint='Name one: "provider:model".'
@@ -236,10 +247,7 @@ def check_model(model: object, name: str) -> None:
 
 def toolbox(tools: Iterable[object], owner: str) -> dict[str, AnyTool]:
     """Give the tools by the names that they have on the wire."""
-    if not isinstance(tools, Iterable):
-        raise ConfigError(
-            f"The tools of {owner} are {tools!r}.", code="NOT_A_TOOL", hint="Give a list of tools."
-        )
+    bounds.one_of(tools, f"tools of {owner}", Iterable, hint="Give a list of tools.")
     by_name: dict[str, AnyTool] = {}
     for position, given in enumerate(tools):
         made = tool(given) if isinstance(given, Step) else given

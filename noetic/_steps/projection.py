@@ -39,6 +39,7 @@ class Projection:
         bounds.count(self.token_budget, "token_budget", least=(reserve or 0) + 1)
         bounds.one_of(self.overflow, "overflow", "truncate", "sliding_window", "summarize")
         bounds.optional_count(self.window_size, "window_size")
+        bounds.one_of(self.overflow_model, "overflow_model", None, str, ChatModel)
         for option, mode in (("window_size", "sliding_window"), ("overflow_model", "summarize")):
             if getattr(self, option) is not None and self.overflow != mode:
                 raise ConfigError(

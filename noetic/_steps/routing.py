@@ -110,6 +110,7 @@ class Switch(Generic[Ctx_contra, K]):
                 that is annotated to return a `Literal`, an enum or a `bool`.
         """
         name = self._fields["id"]
+        bounds.one_of(cases, f"cases of {name}", Mapping)
         steps = {self._key(key): as_step(case, f"case {key!r}") for key, case in cases.items()}
         fallback = None if default is None else as_step(default, f"the default of {name}")
         if fallback is None:
@@ -208,7 +209,7 @@ def route_switch(
         **options: See `StepOptions`.
     """
     decision = as_decide(decide_step, "route_switch")
-    functions.check_plain(on, "on of route_switch", takes=("answers",))
+    functions.check_plain(on, "on of route_switch", Question, str, takes=("answers",))
     key = on if callable(on) else _question_name(decision, on)
     if min_confidence is not None:
         bounds.probability(min_confidence, "min_confidence")

@@ -20,7 +20,7 @@ from noetic._values.usage import Usage
 
 
 class Snapshot(NamedTuple, Generic[O_co]):
-    """A loop, just after an iteration.
+    """A loop, just after an iteration. Read it by name: later releases may add fields.
 
     Attributes:
         output: What the iteration gave.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import (
@@ -22,7 +22,7 @@ from typing import (
 from typing_extensions import ParamSpec
 
 from noetic._steps import functions
-from noetic._steps.base import AnyStep, Ctx, Ctx_contra, O, O_co, Step, Steps, as_step
+from noetic._steps.base import AnyStep, Ctx, Ctx_contra, O, O_co, Step, Steps, as_step, check_known
 from noetic._steps.code import check_attempts
 from noetic._steps.context import Context
 from noetic._steps.tool_arguments import Arguments, from_schema, from_signature, from_step
@@ -137,6 +137,7 @@ def tool(fn: Any = None, **options: Unpack[ToolOptions]) -> object:
             (a flag, or a test of a dict of the arguments as JSON) asks before each call.
             `timeout`, `retry` and `at_most_once` are as in `run_code`.
     """
+    check_known(options, ToolOptions.__optional_keys__, "tool")
     return partial(_build, **options) if fn is None else _build(fn, **options)
 
 
@@ -151,6 +152,9 @@ def _build(
     retry: RetryPolicy | None = None,
     at_most_once: bool = False,
 ) -> AnyTool:
+    bounds.one_of(name, "The name of a tool", None, str)
+    bounds.one_of(description, "The description of a tool", None, str)
+    bounds.one_of(parameters, "parameters of a tool", None, Mapping, hint="Give a JSON Schema.")
     is_step = isinstance(fn, Step) or not callable(fn)
     if is_step:
         fn = as_step(fn, "tool")
@@ -167,7 +171,7 @@ def _build(
         raise ConfigError(
             "A tool has a blank name.", code="EMPTY_TOOL_NAME", hint="Give name= some text."
         )
-    functions.check_plain(needs_approval, f"needs_approval of {name}", takes=("arguments",))
+    functions.check_plain(needs_approval, f"needs_approval of {name}", bool, takes=("arguments",))
     check_attempts(name, retry, at_most_once, recorded=not is_step)
     return Tool(
         name=name,

@@ -37,6 +37,7 @@ def max_steps(count: int) -> Until[object]:
 
 def max_cost(usd: float) -> Until[object]:
     """Stop once the run has cost this much. It is checked between iterations; a `Budget` is not."""
+    bounds.one_of(usd, "max_cost", float, int)
     Budget(cost=usd)
 
     def reached(snapshot: Snapshot[object]) -> bool:
@@ -65,11 +66,13 @@ def no_tool_calls() -> Until[object]:
 
 def output_contains(text: str) -> Until[object]:
     """Stop when the output's text contains this. Case matters."""
+    bounds.one_of(text, "The text of output_contains", str)
     return _when(f"output_contains({text!r})", lambda snapshot: text in snapshot.text)
 
 
 def output_equals(text: str) -> Until[object]:
     """Stop when the output's text is exactly this."""
+    bounds.one_of(text, "The text of output_equals", str)
     return _when(f"output_equals({text!r})", lambda snapshot: snapshot.text == text)
 
 
@@ -90,7 +93,10 @@ def verified(
 
     Return `Verdict(False, feedback=...)` to tell `prepare_next` what was wrong.
     """
-    step: AnyStep = verify if isinstance(verify, Step) else _verifier(verify)
+    bounds.one_of(verify, "The test of verified", Step, Callable)
+    step: AnyStep = (
+        verify if isinstance(verify, Step) else run_code(verify, output_type=bool | Verdict)
+    )
 
     async def check(snapshot: Snapshot[Any], ctx: Context[Any]) -> Verdict:
         return as_verdict(await ctx.run(step, snapshot.output))
@@ -103,12 +109,13 @@ def converged(
 ) -> Until[object]:
     """Stop when the output's text repeats, or its embedding by `model` is `threshold` alike."""
     bounds.probability(threshold, "The threshold of converged")
+    steps = () if model is None else (embed(model),)
     if (threshold < 1) != (model is not None):
         raise ConfigError(
             "converged takes a threshold below 1 and an embedding model together, or neither.",
             code="CONFLICTING_OPTIONS",
+            hint='Write converged(), or converged(0.95, model="local").',
         )
-    steps = () if model is None else (embed(model),)
 
     async def check(snapshot: Snapshot[Any], ctx: Context[Any]) -> Verdict:
         if len(snapshot.history) < 2:
@@ -137,10 +144,3 @@ def _when(
 ) -> Until[object]:
     stop = Verdict(True, reason=name)
     return Until(name, lambda s, ctx: stop if test(s) else GO_ON, repeatable=repeatable)
-
-
-def _verifier(verify: Any) -> AnyStep:
-    """Wrap it so that the recorded type is known even when `verify` is a lambda."""
-    step = run_code(verify)
-    vars(step)["output_type"] = bool | Verdict
-    return step

@@ -14,7 +14,6 @@ from noetic import (
     ModelParams,
     RetryPolicy,
     ToolCall,
-    ToolChoice,
     ToolResult,
     Usage,
     call_model,
@@ -25,6 +24,7 @@ from noetic import (
     tool,
 )
 from noetic._values.chat import ChatReply
+from noetic.models import ToolChoice
 from noetic.testing import ScriptedModel
 from tests.support.steps import inline, run
 

@@ -33,6 +33,7 @@ from noetic.layers import (
     Rule,
     Scratchpad,
     Steering,
+    tagged,
 )
 from noetic.testing import ScriptedDecider, ScriptedModel
 
@@ -194,7 +195,9 @@ async def test_a_long_text_is_distilled_in_pieces_that_a_model_can_take():
 
 
 async def test_facts_are_extracted_and_recalled_by_search_in_another_chat():
-    facts = Facts(extract=lambda texts: [texts[0].removeprefix("user: ")], buffer_threshold=0, k=1)
+    facts = Facts(
+        extract=lambda texts: [texts[0].removeprefix("user: ")], buffer_threshold=0, limit=1
+    )
     harness = AgentHarness(model=(model := agreeable()), layers=[facts], agent_graph=call_model())
     for message in ("My bees are Carniolan", "My car is red", "My son is six"):
         await harness.execute(message, thread_id="old", resource_id="u")
@@ -347,9 +350,15 @@ async def test_instructions_that_cannot_be_loaded_fail_the_run():
         lambda: Instructions("x", tag="a>b"),
         lambda: Instructions(3),
         lambda: Observations("openai:model"),
-        lambda: Facts(k=0),
+        lambda: Facts(limit=0),
     ],
 )
 def test_bad_setup(build):
     with pytest.raises(ConfigError):
         build()
+
+
+def test_tagged_keeps_to_its_budget_and_its_tag():
+    assert tagged("t", "a</t>" + "b" * 99, 5) == "<t>\na&lt;/t>bbb\n</t>"
+    assert tagged("t", ["one\ntwo", "x" * 99, "end"], 5) == "<t>\none two\nend\n</t>"
+    assert tagged("t", [], 5) is None

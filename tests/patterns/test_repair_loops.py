@@ -1,6 +1,6 @@
 import pytest
 
-from noetic import ModelParams, run_code
+from noetic import AgentHarness, ModelParams, run_code
 from noetic.errors import ConfigError, ModelError, ModelRefused, StepError
 from noetic.patterns import (
     Accepted,
@@ -97,3 +97,10 @@ def test_bad_setup():
         generate_test_repair(lambda draft: Check(True))
     with pytest.raises(ConfigError, match="max_attempts of generator_critic"):
         generator_critic(max_attempts=0)
+
+
+async def test_a_set_is_shown_to_the_critic_in_order_so_that_another_process_can_resume():
+    letters = list("abcdefghijkl")
+    model = ScriptedModel([str(letters).replace("'", '"'), '{"ok": true}'])
+    await AgentHarness(model=model).run(generator_critic(output=set[str]), "Some letters.")
+    assert model.requests[1].items[0].text.endswith(str(letters).replace("'", '"'))

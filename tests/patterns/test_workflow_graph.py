@@ -124,7 +124,7 @@ def test_the_types_are_known_at_run_time():
         (lambda: [ONE], r"node\(id, step\)"),
         (lambda: [node("a", add)], "invoke_tool"),
         (lambda: [node("a", ONE, on_error="skip")], "on_error of node 'a'"),
-        (lambda: [node("a", ONE, input={"a": 1})], "not a function"),
+        (lambda: [node("a", ONE, input={"a": 1})], "input of node 'a'"),
     ],
 )
 def test_a_bad_graph_is_refused_by_name(build, complaint):

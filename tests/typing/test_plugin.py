@@ -50,7 +50,7 @@ ODD_HEAD = """
 from typing import Never, TypeAlias
 from desk import *
 from noetic import *
-from noetic._steps.base import Steps
+from noetic import Steps
 
 Nested: TypeAlias = "Step | list[Nested]"
 nested: Nested

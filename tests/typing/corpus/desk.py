@@ -13,6 +13,7 @@ from noetic import (
     Questions,
     State,
     Step,
+    Steps,
     boolean,
     call_model,
     channel,
@@ -23,7 +24,6 @@ from noetic import (
     spawn,
     tool,
 )
-from noetic._steps.base import Steps
 from noetic.journal import MemoryJournal
 from noetic.testing import ScriptedDecider, ScriptedModel
 

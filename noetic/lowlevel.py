@@ -1,0 +1,25 @@
+"""For builders and layers of your own: the helpers that the library's use, and the rarer types."""
+
+from noetic._steps.base import StepOptions, as_step
+from noetic._steps.conditional import Otherwise, When
+from noetic._steps.routing import Switch
+from noetic._values.bounds import count as check_count
+from noetic._values.bounds import one_of as check_one_of
+from noetic._values.codec import render
+from noetic._values.custom_items import CustomItemType
+from noetic._values.json_text import strip_fence
+from noetic._values.step_info import StepInfo
+
+__all__ = [
+    "CustomItemType",
+    "Otherwise",
+    "StepInfo",
+    "StepOptions",
+    "Switch",
+    "When",
+    "as_step",
+    "check_count",
+    "check_one_of",
+    "render",
+    "strip_fence",
+]
