@@ -47,7 +47,9 @@ class Instructions(Layer[str]):
     async def init(self, ctx: Context[Any]) -> None:
         """Load the text."""
         source = self._source
-        self.write(ctx, source if isinstance(source, str) else await ctx.run(self._load, None))
+        text = source if isinstance(source, str) else await ctx.run(self._load, None)
+        check_one_of(text, f"What the source of {self.id} gave", str)
+        self.write(ctx, text)
 
     async def recall(self, query: str, budget: int, ctx: Context[Any]) -> str | None:
         """Show it."""

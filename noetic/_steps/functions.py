@@ -42,7 +42,15 @@ def callback(function: object, role: str, *, arguments: int = 1) -> Callback:
     signature = signature_of(function)
     if signature is None:
         return Callback(function, False)
-    rest = [p for p in signature.parameters.values() if p.kind in _POSITIONAL][arguments:]
+    positional = [p for p in signature.parameters.values() if p.kind in _POSITIONAL]
+    rest = positional[arguments:]
+    for parameter in filter(is_context, positional[:1]):
+        if _is_context_type(evaluate(parameter.annotation, function)):
+            raise ConfigError(
+                f"{role} takes the context first.",
+                code="INVALID_SIGNATURE",
+                hint="Take the input first, even if you ignore it, and ctx last.",
+            )
     takes_ctx = bool(rest) and (rest[0].default is rest[0].empty or is_context(rest[0]))
     try:
         signature.bind(*[None] * (arguments + takes_ctx))
@@ -102,6 +110,10 @@ def is_context(parameter: inspect.Parameter) -> bool:
         return bool(re.match(r"['\"]?(noetic\.)?Context\b", annotation)) or parameter.name == "ctx"
     if annotation is parameter.empty or annotation is Any:
         return parameter.name == "ctx"
+    return _is_context_type(annotation)
+
+
+def _is_context_type(annotation: object) -> bool:
     origin = get_origin(annotation) or annotation
     module = getattr(origin, "__module__", "")
     return getattr(origin, "__name__", "") == "Context" and module.startswith("noetic")

@@ -238,6 +238,12 @@ def call_model(
 
 
 def check_model(model: object, name: str, *kinds: object) -> None:
+    if isinstance(model, type):
+        raise ConfigError(
+            f"The model of {name} is the class {model.__name__}.",
+            code="INVALID_MODEL",
+            hint=f"Call it: {model.__name__}(...).",
+        )
     functions.check_lazy(model, f"The model of {name}", None, str, *kinds)
     if isinstance(model, str) and not model.strip():
         raise ConfigError(

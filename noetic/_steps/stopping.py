@@ -97,6 +97,13 @@ class Until(Generic[I_contra]):
     def __ror__(self, other: object, /) -> Until[Any]:
         return combine([other, self], decisive=True)
 
+    def __bool__(self) -> bool:
+        raise ConfigError(
+            f"{self!r} is used with `and`, `or` or `not`, which would drop a test.",
+            code="INVALID_UNTIL",
+            hint="Combine tests with & and |.",
+        )
+
     def __repr__(self) -> str:
         return f"<until {self.name}>"
 

@@ -10,6 +10,7 @@ import pytest
 import noetic
 from noetic import accept, layers, patterns, until
 from noetic.errors import ConfigError
+from noetic.testing import ScriptedModel
 
 
 class Junk:
@@ -27,6 +28,10 @@ class Shelf:
 
 
 def echo(text: str) -> str:
+    return text
+
+
+def like_a_tool(ctx: "noetic.Context[object]", text: str) -> str:
     return text
 
 
@@ -186,6 +191,10 @@ def test_no_builder_is_left_out():
         (lambda: noetic.call_model(instructions=lambda: "a"), r"Give a function of \(ctx\)"),
         (lambda: noetic.run_code(echo, emit_items=echo), r"function of \(output, ctx\)"),
         (lambda: noetic.run_code(echo, pure="no"), "pure of echo is 'no'. Give a bool"),
+        (lambda: noetic.call_model(model=ScriptedModel), r"Call it: ScriptedModel\(...\)"),
+        (lambda: noetic.run_code(like_a_tool), "takes the context first"),
+        (lambda: noetic.call_model(prompt=like_a_tool), "takes the context first"),
+        (lambda: until.never() or until.max_steps(3), r"Combine tests with & and \|"),
         (lambda: noetic.tool(echo, retries=3), "unknown options: retries"),
         (lambda: patterns.react([TOOL], instructions=echo), "instructions of react"),
     ],
@@ -193,6 +202,20 @@ def test_no_builder_is_left_out():
 def test_the_error_names_the_option_and_what_to_give(slip, complaint):
     with pytest.raises(ConfigError, match=complaint):
         slip()
+
+
+def test_an_input_may_be_called_ctx_or_context():
+    def summarize(ctx: "str") -> str: ...
+    def answer(given: "Context") -> str: ...  # noqa: F821
+
+    assert noetic.run_code(summarize).input_type is str
+    assert noetic.run_code(answer).id == "answer"
+
+
+async def test_instructions_that_load_no_text_say_so():
+    harness = noetic.AgentHarness(layers=[layers.Instructions(lambda ctx: ["Be brief."])])
+    with pytest.raises(ConfigError, match="source of instructions gave is of type list"):
+        await harness.run(STEP, "hi")
 
 
 def test_a_refused_mapping_is_not_shown():
