@@ -118,7 +118,8 @@ def decide(
         if not isinstance(name, str) or not isinstance(question, Question):
             raise _invalid(f"In {fields['id']}, {name!r} is not a question.")
     owner = fields["id"]
-    check_model(model, owner, DecisionModel, ChatModel)
+    check_model(model, owner)
+    functions.check_lazy(model, f"The model of {owner}", None, str, DecisionModel, ChatModel)
     functions.check_lazy(instructions, f"instructions of {owner}", str)
     functions.check_lazy(context, f"context of {owner}", None)
     bounds.count(samples, f"samples of {owner}")

@@ -29,7 +29,7 @@ def embed(
 ) -> Step[object, Sequence[str], list[list[float]]]:
     """Give a vector for each text, from `"local"`, `"provider:model"` or an `EmbeddingModel`."""
     bounds.one_of(model, "The model of embed", str, EmbeddingModel)
-    check_model(model, "embed", EmbeddingModel)
+    check_model(model, "embed")
     return Embed(model=model, **named(options, "embed"))
 
 

@@ -198,7 +198,8 @@ def call_model(
     """
     fields = named(options, "call_model")
     name = fields["id"]
-    check_model(model, name, ChatModel)
+    check_model(model, name)
+    functions.check_lazy(model, f"The model of {name}", None, str, ChatModel)
     functions.check_lazy(instructions, f"instructions of {name}", str)
     bounds.one_of(tool_choice, f"tool_choice of {name}", str, Tool, ToolChoice)
     bounds.type_form(output, f"The output of {name}")
@@ -237,14 +238,13 @@ def call_model(
     )
 
 
-def check_model(model: object, name: str, *kinds: object) -> None:
+def check_model(model: object, name: str) -> None:
     if isinstance(model, type):
         raise ConfigError(
             f"The model of {name} is the class {model.__name__}.",
             code="INVALID_MODEL",
             hint=f"Call it: {model.__name__}(...).",
         )
-    functions.check_lazy(model, f"The model of {name}", None, str, *kinds)
     if isinstance(model, str) and not model.strip():
         raise ConfigError(
             f"{name} has a blank model.", code="MISSING_MODEL", hint='Name one: "provider:model".'
