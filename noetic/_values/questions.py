@@ -203,9 +203,6 @@ def _question(
         for key in keys:
             if key not in outcomes:
                 raise _invalid(f"There is a {noun} for {key!r}, which is not one of {outcomes}.")
-    for key, text in descriptions.items():
-        if not isinstance(text, str | None):
-            raise _invalid(f"The description of {key!r} is a {type(text).__name__}; give one text.")
     return Question(
         kind=kind,
         instructions=instructions,

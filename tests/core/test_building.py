@@ -94,7 +94,7 @@ STOP = until.max_steps(1)
         (lambda: choice("ab"), "Literal"),
         (lambda: choice(["a"], examples={"b": ["x"]}), "'b'"),
         (lambda: choice(["a"], examples={"a": "one text"}), "list of texts"),
-        (lambda: choice(["a"], descriptions={"a": ["x", "y"]}), "give one text"),
+        (lambda: choice(["a"], descriptions={"a": ["x", "y"]}), "description of 'a'"),
         (lambda: score(["only"]), "2 to 10"),
         (lambda: boolean(), "neither"),
         (lambda: boolean("Is it?", threshold=2), "threshold"),
