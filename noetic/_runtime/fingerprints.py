@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from json.encoder import encode_basestring_ascii as _quoted
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -46,28 +47,41 @@ def what_changed(kind: str, before: str, now: str) -> str:
 def digest(value: object, length: int = 16) -> str:
     """An object that is not data counts as a blank, so it matches any other such object."""
     try:
-        text = json.dumps(_canonical(value))
+        text = _canonical(value)
     except (RecursionError, ValueError):  # It contains itself, or a number too long to write.
         text = ""
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
-def _canonical(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list | tuple | deque):
-        return [_canonical(each) for each in value]
+def _canonical(value: Any) -> str:
+    """Give it as JSON, in one pass. Stored runs depend on every character."""
+    if isinstance(value, str):
+        return _quoted(value)
+    if type(value) is int:
+        return str(value)
+    if value is None or isinstance(value, (int, float)):
+        return json.dumps(value)
+    if isinstance(value, (list, tuple, deque)):
+        return _array(map(_canonical, value))
     if isinstance(value, Mapping):
-        pairs = [(json.dumps(_canonical(key)), _canonical(each)) for key, each in value.items()]
-        return dict(sorted(pairs, key=lambda pair: pair[0]))
-    if isinstance(value, set | frozenset):
-        return sorted(json.dumps(_canonical(each)) for each in value)
+        return _object({_canonical(key): each for key, each in value.items()})
+    if isinstance(value, (set, frozenset)):
+        return _array(map(_quoted, sorted(map(_canonical, value))))
     if isinstance(value, Enum):
-        return value.name
-    if isinstance(value, bytes | bytearray):
-        return hashlib.sha256(value).hexdigest()
+        return _quoted(value.name)
+    if isinstance(value, (bytes, bytearray)):
+        return _quoted(hashlib.sha256(value).hexdigest())
     if (fields := fields_of(value)) is not None:
         # Leaving these out lets a class gain an optional field under a stored run.
-        return {n: _canonical(fields[n]) for n in sorted(fields) if fields[n] is not None}
+        return _object({name: each for name, each in fields.items() if each is not None})
     is_url = type(value).__module__ == "pydantic.networks"
-    return str(value) if is_url or isinstance(value, _WRITTEN_AS_TEXT) else {}
+    return _quoted(str(value)) if is_url or isinstance(value, _WRITTEN_AS_TEXT) else "{}"
+
+
+def _array(texts: Iterable[str]) -> str:
+    return f"[{', '.join(texts)}]"
+
+
+def _object(members: Mapping[str, object]) -> str:
+    pairs = [f"{_quoted(name)}: {_canonical(members[name])}" for name in sorted(members)]
+    return f"{{{', '.join(pairs)}}}"

@@ -108,7 +108,7 @@ class Failure:
         return Exception(self.message)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Outcome:
     """`json` is the result, encoded by the effect's result type, unless there is a `failure`."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from noetic._values.codec import adapter, explain, type_name
@@ -23,17 +24,15 @@ def round_trip(value: Any, declared: object, *, compact: bool = False) -> tuple[
     The two values differ only where the declared type asks for it, as with an `int` declared
     `float`. `compact` leaves out fields that have their defaults.
     """
-    from pydantic import ValidationError
-
     try:
         codec = adapter(declared)
+        if type(value) is declared and declared in _SCALARS:
+            return codec.serializer.to_json(value).decode(), value
         if _holds_iterator(value):
             raise ValueError("encoding it would use it up")
         data = codec.dump_json(
             value, warnings="error", round_trip=True, by_alias=True, exclude_defaults=compact
         )
-        if type(value) is declared and declared in _SCALARS:
-            return data.decode(), value
         restored = codec.validate_json(data)
         if (change := _difference(value, restored, _never)) is None:
             return data.decode(), value
@@ -41,11 +40,18 @@ def round_trip(value: Any, declared: object, *, compact: bool = False) -> tuple[
         has_any = "'type': 'any'" in repr(codec.core_schema)
         if (change := _difference(value, restored, _to_float if has_any else _to_base)) is None:
             return data.decode(), restored
-    except ValidationError as error:
-        change = f"its JSON does not read back as {type_name(declared)} ({explain(error)})"
-    except Exception:  # Pydantic's own message would show the value.
-        change = f"JSON cannot hold this {type(value).__name__} as {type_name(declared)}"
+    except Exception as error:
+        change = _fault(error, value, declared)
     raise Unstorable(change)
+
+
+def _fault(error: Exception, value: object, declared: object) -> str:
+    """Pydantic's own message would show the value."""
+    from pydantic import ValidationError
+
+    if isinstance(error, ValidationError):
+        return f"its JSON does not read back as {type_name(declared)} ({explain(error)})"
+    return f"JSON cannot hold this {type(value).__name__} as {type_name(declared)}"
 
 
 def is_storable_type(declared: object) -> bool:
@@ -60,43 +66,50 @@ def is_storable_type(declared: object) -> bool:
 
 def fields_of(value: object) -> dict[str, Any] | None:
     """Give the data in a dataclass, a pydantic model or a set of answers."""
-    if isinstance(value, type):
-        return None
-    if dataclasses.is_dataclass(value):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
+    kind: type = type(value)
+    if hasattr(kind, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in _compared_fields(kind)}
     if isinstance(value, Questions):
         return vars(value)
     model: Any = value
-    return dict(iter(model)) if hasattr(type(value), "__pydantic_fields__") else None
+    return dict(iter(model)) if hasattr(kind, "__pydantic_fields__") else None
+
+
+@lru_cache(maxsize=2048)
+def _compared_fields(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind) if field.compare)
 
 
 def _difference(given: Any, restored: Any, widens: Callable[[Any, Any], bool]) -> str | None:
     kind = type(given)
     if kind is not type(restored) and not widens(given, restored):
         return f"a {kind.__name__} would come back as a {type(restored).__name__}"
-    changed = f"a {kind.__name__} would come back changed"
     if kind in _SCALARS:
-        return None if given == restored else changed
+        return None if given == restored else _changed(kind)
     if isinstance(given, dict):
         given, restored = [*given, *given.values()], [*restored, *restored.values()]
-    elif isinstance(given, set | frozenset) and given == restored:
+    elif isinstance(given, (set, frozenset)) and given == restored:
         twins = {member: member for member in restored}
         given, restored = list(given), [twins[member] for member in given]
     elif (fields := fields_of(given)) is not None:
         private = getattr(given, "__pydantic_private__", None)
         if private != getattr(restored, "__pydantic_private__", None):
-            return changed
+            return _changed(kind)
         others = fields_of(restored) or {}
         given, restored = list(fields.values()), [others.get(name) for name in fields]
-    elif not isinstance(given, list | tuple):
+    elif not isinstance(given, (list, tuple)):
         is_nan = given != given and restored != restored
-        return None if is_nan or given == restored else changed
+        return None if is_nan or given == restored else _changed(kind)
     if len(given) != len(restored):
-        return changed
+        return _changed(kind)
     for one, other in zip(given, restored, strict=True):
         if change := _difference(one, other, widens):
             return change
     return None
+
+
+def _changed(kind: type) -> str:
+    return f"a {kind.__name__} would come back changed"
 
 
 def _never(given: object, restored: object) -> bool:
@@ -119,7 +132,7 @@ def _to_base(given: object, restored: object) -> bool:
 def _holds_iterator(value: Any) -> bool:
     if type(value) in _SCALARS or type(value) is float:
         return False
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return any(map(_holds_iterator, value))
     if (fields := value if isinstance(value, dict) else fields_of(value)) is not None:
         return any(map(_holds_iterator, fields.values()))
