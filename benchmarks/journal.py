@@ -9,6 +9,7 @@ take turns in each round, and each ratio is the median of the rounds' ratios.
 
 import asyncio
 import itertools
+import json
 import operator
 import random
 import sqlite3
@@ -17,7 +18,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Annotated, Any, TypedDict
 
 from anyio.from_thread import start_blocking_portal
@@ -26,7 +29,7 @@ from noetic import AgentHarness, call_model, for_each, loop, run_code, until
 from noetic.journal import SQLiteJournal
 from noetic.testing import ScriptedModel
 
-STEPS, ROUNDS, PATHS, TURNS = 500, 9, 200, 50
+STEPS, ROUNDS, PATHS, TURNS = 500, 15, 200, 50
 Runner = Callable[[], object]
 _kept_open = ExitStack()
 _numbers = itertools.count()
@@ -69,6 +72,41 @@ def noetic_open(folder: Path) -> Runner:
     portal = _kept_open.enter_context(start_blocking_portal())
     _kept_open.enter_context(portal.wrap_async_context_manager(harness))
     return lambda: check(portal.call(harness.run, steps, 0), STEPS)
+
+
+@dataclass
+class Ticket:
+    number: int
+    text: str
+    tags: list[str]
+
+
+TICKET = Ticket(0, "The lamp that I ordered on Monday came with a cracked shade. " * 3, ["damage"])
+
+
+def bare_ticket(folder: Path) -> Runner:
+    """It writes the JSON, and neither checks that it reads back nor digests the input."""
+    database = synced(folder / "bare-ticket.db")
+    database.execute("CREATE TABLE steps (run, step, output, PRIMARY KEY (run, step))")
+
+    def run() -> None:
+        name = next(_numbers)
+        for step in range(STEPS):
+            output = json.dumps(vars(Ticket(step, f"{step} {TICKET.text}", TICKET.tags)))
+            with database:
+                database.execute("INSERT INTO steps VALUES (?, ?, ?)", (name, step, output))
+
+    return run
+
+
+def noetic_ticket(folder: Path) -> Runner:
+    @run_code
+    async def renumber(ticket: Ticket) -> Ticket:
+        return Ticket(ticket.number + 1, f"{ticket.number} {TICKET.text}", ticket.tags)
+
+    harness = AgentHarness(journal=SQLiteJournal(folder / "ticket.db"))
+    steps = loop(renumber, until=until.max_steps(STEPS))
+    return lambda: check(harness.run_sync(steps, TICKET).number, STEPS)
 
 
 def langgraph(folder: Path) -> Runner:
@@ -126,7 +164,7 @@ def timed(run: Runner) -> float:
 
 def time_steps(folder: Path) -> None:
     runners: dict[str, Runner] = {}
-    for build in (bare, noetic, noetic_open, langgraph, dbos):
+    for build in (bare, noetic, noetic_open, langgraph, dbos, bare_ticket, noetic_ticket):
         try:
             runners[build.__name__] = build(folder)
         except ImportError:
@@ -135,9 +173,10 @@ def time_steps(folder: Path) -> None:
     print(f"A recorded step, in runs of {STEPS} (target: at most 1.5 times bare)")
     for name in runners:
         each = statistics.median(times[name] for times in rounds) / STEPS
-        ratios = [times[name] / times["bare"] for times in rounds]
+        floor = "bare_ticket" if name.endswith("ticket") else "bare"
+        ratios = [times[name] / times[floor] for times in rounds]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"  {name:12} {each * 1e6:7.0f} µs  {statistics.median(ratios):5.2f}x  ({spread})")
+        print(f"  {name:14} {each * 1e6:7.0f} µs  {statistics.median(ratios):5.2f}x  ({spread})")
     harness = AgentHarness(journal=SQLiteJournal(folder / "noetic.db"))
     whole = statistics.median(timed(lambda: harness.run_sync(add_one, 0)) for _ in range(21))
     commit = statistics.median(times["bare"] for times in rounds) / STEPS
@@ -150,14 +189,14 @@ def count_commits(folder: Path) -> None:
     class Counting(SQLiteJournal):
         async def claim(self, run_id: str, /) -> Any:
             claim: Any = await super().claim(run_id)
-            write = claim.write
+            commit = claim._commit
 
-            async def counted(entries: Any) -> None:
+            def counted(entries: Any) -> None:
                 nonlocal commits
                 commits += 1
-                await write(entries)
+                commit(entries)
 
-            claim.write = counted
+            claim._commit = counted
             return claim
 
     harness = AgentHarness(journal=Counting(folder / "parallel.db"))
@@ -167,8 +206,10 @@ def count_commits(folder: Path) -> None:
 
 
 def conversation(length: int) -> tuple[list[str], list[str]]:
-    chance = random.Random(length)
-    texts = ["".join(chance.choices("etaoin shrdlu", k=length)) for _ in range(2 * TURNS)]
+    """The words are those of Python's own manual, shuffled so that no phrase repeats."""
+    words, chance = " ".join(topics.values()).split(), random.Random(length)
+    words = [word for word in words if word.isascii() and word.isalpha()]
+    texts = [" ".join(chance.choices(words, k=length))[:length] for _ in range(2 * TURNS)]
     return texts[::2], texts[1::2]
 
 
@@ -195,30 +236,39 @@ def a_run_for_each_turn(path: Path, asked: list[str], replies: list[str]) -> Non
     check(len(ctx.items), 2 * TURNS)
 
 
-def langgraph_turns(path: Path, asked: list[str], replies: list[str]) -> None:
-    """Messages are plain dicts in an ordinary channel. LangGraph's delta channel stores less."""
+def langgraph_turns(
+    path: Path, asked: list[str], replies: list[str], channel: object = operator.add
+) -> None:
+    """A run for each turn. Messages are plain dicts."""
     from langgraph.checkpoint.sqlite import SqliteSaver
     from langgraph.graph import START, StateGraph
 
     class Chat(TypedDict):
-        messages: Annotated[list[dict[str, str]], operator.add]
+        messages: Annotated[list[dict[str, str]], channel]
 
     waiting = iter(replies)
     graph = StateGraph(Chat)
-    graph.add_node("reply", lambda _: {"messages": [{"role": "assistant", "text": next(waiting)}]})
+    graph.add_node("reply", lambda _: {"messages": [{"role": "ai", "content": next(waiting)}]})
     graph.add_edge(START, "reply")
     with closing(synced(path)) as database:
         app = graph.compile(checkpointer=SqliteSaver(database))
         for text in asked:
-            message = {"role": "user", "text": text}
+            message = {"role": "user", "content": text}
             app.invoke({"messages": [message]}, {"configurable": {"thread_id": "chat"}})
 
 
+def langgraph_delta(path: Path, asked: list[str], replies: list[str]) -> None:
+    from langgraph.channels.delta import DeltaChannel
+
+    channel = DeltaChannel(lambda messages, writes: list(itertools.chain(messages, *writes)))
+    langgraph_turns(path, asked, replies, channel)
+
+
 def measure_space(folder: Path) -> None:
-    lengths = (200, 500, 1000, 4000)
+    lengths = (200, 350, 500, 700, 1000, 4000)
     print(f"{TURNS} turns: the file's size over the text's (target: at most 2)")
     print(f"  {'characters in a message':24}" + "".join(f"{n:8}" for n in lengths))
-    for store in (one_run, a_run_for_each_turn, langgraph_turns):
+    for store in (one_run, a_run_for_each_turn, langgraph_turns, langgraph_delta):
         ratios = []
         for length in lengths:
             path = folder / f"{store.__name__}-{length}.db"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from types import MappingProxyType
-from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 import anyio
 
@@ -36,10 +36,12 @@ from noetic._values.deciding import DecisionModel
 from noetic._values.errors import ConfigError
 from noetic._values.events import Listener
 from noetic._values.items import Item
-from noetic._values.journal import Journal
 from noetic._values.pauses import PauseHandler
 from noetic._values.store import Store
 from noetic._values.usage import Budget, optional_budget
+
+if TYPE_CHECKING:
+    from noetic._journal.base import Journal
 
 T = TypeVar("T")
 
@@ -114,12 +116,11 @@ class AgentHarness(Threads):
         bounds.one_of(projection, "The harness's projection", None, Projection)
         hint = "Give a Store from noetic.layers, like SQLiteStore(path)."
         bounds.one_of(store, "The harness's store", None, Store, hint=hint)
-        if journal is not None and not hasattr(journal, "claim"):
-            raise ConfigError(
-                f"The harness's journal is {journal!r}.",
-                code="INVALID_OPTION",
-                hint="Give a journal from noetic.journal, like SQLiteJournal(path).",
-            )
+        if journal is not None:
+            from noetic._journal.base import Journal
+
+            hint = "Give a Journal from noetic.journal, like SQLiteJournal(path)."
+            bounds.one_of(journal, "The harness's journal", Journal, hint=hint)
         hint = "Give a list of functions."
         bounds.one_of(listeners, "The harness's listeners", Iterable, hint=hint)
         heard: list[Any] = list(listeners)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 
@@ -28,10 +28,12 @@ from noetic._values import events
 from noetic._values.errors import JournalError, NoeticError, RunPaused, leaves
 from noetic._values.events import Event
 from noetic._values.items import Item
-from noetic._values.journal import Journal
 from noetic._values.pauses import PauseHandler
 from noetic._values.store import Store
 from noetic._values.usage import Budget
+
+if TYPE_CHECKING:
+    from noetic._journal.base import Journal
 
 # How long a run that has ended waits for its async listeners to catch up.
 LISTENER_GRACE = 5.0

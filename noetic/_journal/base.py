@@ -1,28 +1,52 @@
-"""What every journal can do, given the four methods of the protocol."""
+"""What every journal can do, given the four methods of its store."""
 
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 
 from noetic._journal import format
 from noetic._journal.answers import check_ids, fitted, open_requests, stored_answers
 from noetic._journal.book import Book, opened, read_header
+from noetic._journal.claim import Claim
 from noetic._journal.conversations import hand_on
 from noetic._journal.forking import kept_by_fork
 from noetic._journal.format import Header, dump
 from noetic._journal.inspection import RunDetails, RunInfo, details_of, summary_of
 from noetic._runtime.run import new_run_id
+from noetic._values.calls import Resources
 from noetic._values.errors import JournalError
-from noetic._values.journal import Journal
 
 
-class BaseJournal(Journal):
-    """Lists, inspects, answers, forks and deletes runs. For a store of your own, subclass it and
-    write the methods of `Journal`.
+class Journal(ABC):
+    """Keeps runs, and lists, inspects, answers, forks and deletes them.
 
-    Each method raises `JournalError` for a run that does not exist, and those that write raise it
-    for a run that is going.
+    Those methods raise `JournalError` for a run that does not exist, and the ones that write raise
+    it for a run that is going.
+
+    For a store of your own, write `claim`, `is_claimed`, `read` and `find`. To them a run is a set
+    of entries, each a text under a key, and exists while it has any. They raise only
+    `JournalError`, and may be called from several event loops.
     """
+
+    @abstractmethod
+    async def claim(self, run_id: str, /) -> Claim | None:
+        """Take a run, new or stored, for writing. Gives `None` while a living owner has it."""
+
+    @abstractmethod
+    async def is_claimed(self, run_id: str, /) -> bool:
+        """Whether a living owner has the run."""
+
+    @abstractmethod
+    async def read(self, run_id: str, /) -> dict[str, str]:
+        """Give a run's entries as of one moment. An unknown run has none."""
+
+    @abstractmethod
+    async def find(self, key: str, /) -> dict[str, str]:
+        """Give the text under `key` in every run that has it, by run id.
+
+        Only keys that start with `?` are looked for, so a store may index just those.
+        """
 
     async def runs(self) -> list[RunInfo]:
         """Give every run, the newest first."""
@@ -81,3 +105,6 @@ class BaseJournal(Journal):
         async with opened(self, run_id, must_exist=True) as book:
             await hand_on(self, book)
             await book.erase()
+
+    def _keep_open(self, resources: Resources) -> None:  # noqa: B027
+        """Put there whatever is worth keeping until the harness closes."""

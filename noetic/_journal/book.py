@@ -7,24 +7,28 @@ import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 from anyio.lowlevel import checkpoint
 from typing_extensions import TypeForm
 
+from noetic._journal.claim import Claim
 from noetic._journal.format import HEADER, SUMMARY, VERSION, Header, Record
 from noetic._values.codec import decode
 from noetic._values.errors import JournalError
-from noetic._values.journal import Claim, Journal
+
+if TYPE_CHECKING:
+    from noetic._journal.base import Journal
 
 T = TypeVar("T")
 
 # A long text is stored once for each run, under "#n", and elsewhere is the string NUL + n.
 _SHARED_FROM = 80
 _NUL = "\\u0000"
-_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
-_LONG = re.compile(rf'"[^"]{{{_SHARED_FROM - 2}}}')
+_PLAIN = rf'"[^"\\]{{0,{_SHARED_FROM - 3}}}+"'
+# The JSON up to the next string that is long or has an escape, and that string.
+_NEXT_TEXT = re.compile(rf'((?:[^"]++|{_PLAIN})*+)("[^"\\]*+(?:\\.[^"\\]*+)*+")')
 _REFERENCE = re.compile(r'"\\u0000(\d+)"')
 # A run with no parallel paths gives way to other tasks only this often.
 _WRITES_PER_CHECKPOINT = 16
@@ -87,7 +91,6 @@ class OpenBook(Book):
         self._last_number = max(map(int, self._numbers.values()), default=0)
         self._uses = Counter(n for key in entries for n in self._references(key))
         self._unsaved: dict[str, str | None] = {}
-        self._quick_write = getattr(claim, "write_at_once", None)
         self._writes = 0
         self._turn = anyio.Lock(fast_acquire=True)
         self._failure: JournalError | None = None
@@ -111,12 +114,12 @@ class OpenBook(Book):
     def _write_at_once(self, batch: dict[str, str | None]) -> bool:
         """Skip the shield and the lock if the store is quick, and no path could share a commit."""
         self._writes += 1
-        if self._quick_write is None or self._failure or self._turn.locked():
+        if self._failure or self._turn.locked():
             return False
         if not self._writes % _WRITES_PER_CHECKPOINT or "[" in "".join(batch):
             return False
         try:
-            if not batch or not self._quick_write(batch):
+            if not batch or not self._claim.write_at_once(batch):
                 return False
         except JournalError as error:
             self._failure = error
@@ -141,18 +144,23 @@ class OpenBook(Book):
             raise self._failure
 
     def _put(self, key: str, text: str | None) -> None:
-        dropped = self._references(key)
-        if text is not None and key != HEADER and ("\\" in text or _LONG.search(text)):
-            text = _STRING.sub(self._shared, text)
-        self._set(key, text)
+        dropped = self._references(key) if key in self.entries else ()
+        self._set(key, text if text is None or key == HEADER else self._with_references(text))
         for number in dropped:
             self._uses[number] -= 1
             if not self._uses[number]:
                 del self._uses[number], self._numbers[self.entries[f"#{number}"]]
                 self._set(f"#{number}", None)
 
-    def _shared(self, found: re.Match[str]) -> str:
-        text = found[0]
+    def _with_references(self, text: str) -> str:
+        parts: list[str] = []
+        at = 0
+        while found := _NEXT_TEXT.match(text, at):
+            parts += found[1], self._shared(found[2])
+            at = found.end()
+        return "".join(parts) + text[at:]
+
+    def _shared(self, text: str) -> str:
         if len(text) < _SHARED_FROM and _NUL not in text:
             return text
         if (number := self._numbers.get(text)) is None:
@@ -169,7 +177,7 @@ class OpenBook(Book):
             self._unsaved[key] = None
 
     def _references(self, key: str) -> list[str]:
-        if key not in self.entries or key[0] == "#" or key == HEADER:
+        if key[0] == "#" or key == HEADER:
             return []
         return _REFERENCE.findall(self.entries[key])
 

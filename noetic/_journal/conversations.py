@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from noetic._journal.book import Book, OpenBook, damaged, opened
 from noetic._journal.format import END, ENDS_WITH, FOLLOWS, START, End, Start, dump
 from noetic._runtime.fingerprints import digest
 from noetic._values.items import Item, Message
-from noetic._values.journal import Journal
+
+if TYPE_CHECKING:
+    from noetic._journal.base import Journal
 
 
 def digest_of(items: Sequence[Item]) -> str:

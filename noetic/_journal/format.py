@@ -17,16 +17,16 @@ from noetic._values.usage import NO_USAGE, Usage
 
 VERSION = 1
 
-# Keys. A record's key is its path, which starts with a slash.
-HEADER = "run"
+# Keys. A record's key is its path, which starts with a slash. Those with a `?` are searched for.
+HEADER = "?run"
 START = "start"
 END = "end"
 OUTLINE = "outline"
 REQUESTS = "requests"
 ANSWERS = "answers"
 # These two end in a conversation's digest.
-ENDS_WITH = "ends:"
-FOLLOWS = "follows:"
+ENDS_WITH = "?ends:"
+FOLLOWS = "?follows:"
 # This one follows a schedule's path.
 SUMMARY = "@summary"
 
@@ -72,9 +72,10 @@ class Record:
 
     n: int
     kind: str
-    at: float
-    took: float = 0.0
-    fingerprint: str = ""
+    # In microseconds.
+    at: int
+    took: int
+    fingerprint: str
     identity: str = ""
     starts: int = 0
     # For an `at_most_once` effect that has an outcome, what `starts` was.
@@ -87,6 +88,20 @@ class Record:
     @property
     def outcome(self) -> Outcome:
         return Outcome(json=json.dumps(self.value), failure=self.failure, changes=self.changes)
+
+
+def dump_record(
+    n: int, kind: str, at: int, took: int, fingerprint: str, value: str, **rest: Any
+) -> str:
+    """Give a `Record`'s JSON. Most have none of the other fields, and are spared pydantic."""
+    if any(rest.values()):
+        return dump(
+            Record(n=n, kind=kind, at=at, took=took, fingerprint=fingerprint, **rest), value
+        )
+    return (
+        f'{{"n":{n},"kind":"{kind}","at":{at},"took":{took},"fingerprint":"{fingerprint}",'
+        f'"value":{value}}}'
+    )
 
 
 def segments(path: str) -> list[str]:

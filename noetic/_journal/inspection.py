@@ -148,7 +148,7 @@ class _Tree:
         spans = [(c.started, c.started + (c.duration or 0)) for c in children if c.started]
         if (record := self._records.get(path)) is not None:
             fields |= _own_fields(record)
-            spans.append((record.at, record.at + record.took))
+            spans.append((record.at / 1e6, (record.at + record.took) / 1e6))
         elif path in self._waiting:
             fields |= {"kind": "pause", "status": "waiting"}
         if spans:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 
-from noetic._journal.base import BaseJournal
+from noetic._journal.base import Journal
 from noetic._journal.book import lost_claim
-from noetic._values.journal import Claim
+from noetic._journal.claim import Claim
 
 
-class MemoryJournal(BaseJournal):
+class MemoryJournal(Journal):
     """Keeps runs until the process ends. It stores the same JSON as a journal on disk."""
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class MemoryJournal(BaseJournal):
             return {run_id: run[key] for run_id, run in self._runs.items() if key in run}
 
 
-class _MemoryClaim:
+class _MemoryClaim(Claim):
     def __init__(self, journal: MemoryJournal, run_id: str) -> None:
         self._journal = journal
         self._run_id = run_id

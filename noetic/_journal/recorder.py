@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import anyio
 
 from noetic._journal.book import OpenBook
-from noetic._journal.format import REQUESTS, SUMMARY, Record, dump
+from noetic._journal.format import REQUESTS, SUMMARY, Record, dump, dump_record
 from noetic._runtime.effects import DirectEffects, Effect, Halt, Summary
 from noetic._runtime.fingerprints import fingerprint, what_changed
 from noetic._runtime.frame import Frame
-from noetic._runtime.outcomes import Attempt
+from noetic._runtime.outcomes import Attempt, Outcome
 from noetic._runtime.pauses import after_interruption
 from noetic._runtime.recorder import Recorder, is_recorded
 from noetic._values.errors import JournalError
@@ -54,7 +54,9 @@ class RecordingEffects(Recorder, DirectEffects):
     async def _perform(self, effect: Effect[T], frame: Frame, failure_key: str | None) -> T:
         key, given, starts = frame.path, fingerprint(effect), 0
         failure_key = failure_key or key
-        if (record := self._record(failure_key) or self._record(key)) is not None:
+        found = failure_key if failure_key in self._book.entries else key
+        if found in self._book.entries:
+            record = self._stored.pop(found, None) or self._book.load(found, Record)
             if record.kind != effect.kind:
                 raise self._changed(f"it was {record.kind!r} work, and is now {effect.kind!r}", key)
             self._check(record, effect.identity, given, effect.kind, key)
@@ -67,51 +69,55 @@ class RecordingEffects(Recorder, DirectEffects):
                 raise self._changed(f"its {what_changed('pause', shown, given)} changed", key)
 
         to_do = await after_interruption(effect, frame, starts) if starts else effect
-        began = time.time()
+        began = time.time_ns() // 1000
         if effect.at_most_once and to_do is effect:
             starts += 1
             await anyio.lowlevel.checkpoint_if_cancelled()
-            await self._write(key, self._new(effect, given, began, starts=starts))
+            await self._write(key, {key: self._dump(effect, given, began, Outcome(), starts, 0)})
         attempt = await Attempt.of(to_do, frame)
         if is_recorded(attempt, effect, frame):
             outcome = attempt.outcome(effect, key)
-            record = self._new(
-                effect,
-                given,
-                began,
-                took=round(time.time() - began, 4),
-                started=starts,
-                failure=outcome.failure,
-                changes=outcome.changes,
-            )
-            await self._write(key, record, outcome.json, failure_key if outcome.failure else key)
+            text = self._dump(effect, given, began, outcome, 0, starts)
+            await self._write(key, {key: None, failure_key if outcome.failure else key: text})
         if attempt.error is not None:
             raise attempt.error
         result: T = attempt.value
         return result
 
-    def _record(self, key: str) -> Record | None:
-        return self._stored.pop(key, None) or self._book.get(key, Record)
-
-    def _new(self, effect: Effect[Any], given: str, began: float, **rest: Any) -> Record:
+    def _dump(
+        self,
+        effect: Effect[Any],
+        given: str,
+        began: int,
+        outcome: Outcome,
+        starts: int,
+        started: int,
+    ) -> str:
         self._count += 1
+        labels = None
         if effect.kind == "decision":
-            rest["labels"] = {name: q.labels for name, q in effect.target.step.questions.items()}
-        return Record(
-            n=self._count,
-            kind=effect.kind,
-            at=round(began, 3),
-            fingerprint=given,
+            labels = {name: q.labels for name, q in effect.target.step.questions.items()}
+        return dump_record(
+            self._count,
+            effect.kind,
+            began,
+            max(time.time_ns() // 1000 - began, 0),
+            given,
+            outcome.json,
             identity=effect.identity,
-            **rest,
+            starts=starts,
+            started=started,
+            labels=labels,
+            failure=outcome.failure,
+            changes=outcome.changes,
         )
 
     def _changed(self, problem: str, path: str) -> Halt:
         return Halt(changed(self._book.run_id, problem, path))
 
-    async def _write(self, path: str, record: Record, value: str = "null", key: str = "") -> None:
+    async def _write(self, path: str, entries: dict[str, str | None]) -> None:
         try:
-            await self._book.write({path: None, key or path: dump(record, value)})
+            await self._book.write(entries)
         except JournalError as error:
             raise Halt(JournalError(error.message, path=path)) from error
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from noetic._journal import format, starts
 from noetic._journal.answers import check_ids, open_requests, stored_answers
+from noetic._journal.base import Journal
 from noetic._journal.book import Book, OpenBook, RunTaken, opened
 from noetic._journal.conversations import digest_of, write_start
 from noetic._journal.format import End, Header, dump, typed
@@ -25,7 +26,6 @@ from noetic._steps.base import AnyStep
 from noetic._values import events
 from noetic._values.codec import type_name
 from noetic._values.errors import JournalError
-from noetic._values.journal import Journal
 from noetic._values.pauses import PauseRequest
 from noetic._values.step_info import NO_STEP
 
@@ -41,8 +41,7 @@ async def run_recorded(
     is_resume: bool,
 ) -> Any:
     run, outline = frame.scope.run, outline_of(step)
-    if hold := getattr(journal, "_hold", None):
-        run.resources.get(hold)
+    journal._keep_open(run.resources)
     async with AsyncExitStack() as stack:
         book: Book
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from noetic._journal.book import Book
 from noetic._journal.conversations import conversation_of
@@ -22,7 +22,9 @@ from noetic._steps.model import CallModel
 from noetic._values.codec import render, type_name
 from noetic._values.errors import JournalError
 from noetic._values.items import Image, Item
-from noetic._values.journal import Journal
+
+if TYPE_CHECKING:
+    from noetic._journal.base import Journal
 
 
 def new_start(step: AnyStep, value: object, frame: Frame) -> tuple[Start, object]:

@@ -1,4 +1,4 @@
-"""Checks that a journal keeps the promises of the protocol."""
+"""Checks that a journal keeps the promises of `Journal` and `Claim`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from contextlib import asynccontextmanager
 import anyio
 
 from noetic._harness.harness import AgentHarness
+from noetic._journal.base import Journal
+from noetic._journal.claim import Claim
 from noetic._steps.ask import ask
 from noetic._steps.code import run_code
 from noetic._values.errors import JournalError, RunPaused
-from noetic._values.journal import Claim, Journal
 
 _AWKWARD = "'; DROP TABLE runs; -- % _ \\ é 日本 🙂"
 
@@ -60,12 +61,14 @@ async def _entries(journal: Journal, other: Journal, run_id: str) -> None:
         await claim.write({"/a": "2", "#1": None, "/never written": None})
         del entries["#1"]
         _expect(await other.read(run_id), {**entries, "/a": "2"}, "A write replaces and deletes")
+        is_written = claim.write_at_once({"/quick": "1"})
+        _expect("/quick" in await other.read(run_id), is_written, "write_at_once says what it did")
         _expect(await other.read(run_id.upper()), {}, "Runs are kept apart")
     _expect(await other.read(run_id), {}, "A run whose entries were all deleted has none")
 
 
 async def _finding(journal: Journal, other: Journal, run_id: str) -> None:
-    key, second_id = f"key:{run_id}", f"{run_id}-2"
+    key, second_id = f"?key:{run_id}", f"{run_id}-2"
     async with _claimed(journal, run_id) as first, _claimed(journal, second_id) as second:
         await first.write({key: "1", f"{key}x": "longer"})
         await second.write({key: "2"})

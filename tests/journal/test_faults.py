@@ -50,11 +50,11 @@ def test_a_newer_file(path):
 
 async def test_a_newer_run(harness, journal):
     claim = await journal.claim("r")
-    await claim.write({"run": '{"version": 2}'})
+    await claim.write({"?run": '{"version": 2}'})
     await claim.release()
     with pytest.raises(JournalError, match=r"format 2.*Upgrade"):
         await harness.run(noting([], "a"), "", run_id="r")
-    assert await journal.read("r") == {"run": '{"version": 2}'}
+    assert await journal.read("r") == {"?run": '{"version": 2}'}
 
 
 def test_a_file_that_was_cut_short(path):
@@ -64,8 +64,15 @@ def test_a_file_that_was_cut_short(path):
 
 
 @pytest.mark.parametrize("changed", [b"balance 900", b"balance \xff00"])
-def test_a_changed_byte(path, changed):
-    run(path)
+def test_a_changed_byte(path, tmp_path, changed):
+    """The run is copied as a kill would leave it, since one at rest is compressed."""
+    journal = SQLiteJournal(tmp_path / "going.db")
+
+    def copy(text: str) -> str:
+        execute(journal.path, f"VACUUM INTO '{path}'")
+        return text
+
+    AgentHarness(journal=journal).run_sync(run_code(copy), "balance 100", run_id="r")
     path.write_bytes(path.read_bytes().replace(b"balance 100", changed))
     with pytest.raises(JournalError, match="'r' is damaged") as caught:
         run(path)
@@ -139,7 +146,7 @@ def test_commits_are_synced_unless_asked_not_to_be(path, options, level):
     journal = SQLiteJournal(path, **options)
 
     async def look(_: None) -> int:
-        return journal._database.execute("PRAGMA synchronous").fetchone()[0]
+        return journal._open._database.execute("PRAGMA synchronous").fetchone()[0]
 
     assert AgentHarness(journal=journal).run_sync(run_code(look), None) == level
 

@@ -18,6 +18,7 @@ from noetic import (
 )
 from noetic.journal import SQLiteJournal
 from noetic.testing import ScriptedDecider, ScriptedModel
+from tests.journal.support import noting
 
 SAMPLE = Path(__file__).with_name("format-1.db")
 WEIGHT = State("weight", int, default=0)
@@ -59,12 +60,13 @@ def pipeline(replies, decisions, calls):
 
 
 async def test_the_stored_sample_opens_and_carries_on(path):
-    """It holds a finished run, and a paused one that carries on its conversation."""
+    """It holds a finished run, a paused one that carries on its conversation, and a killed one."""
     journal, calls = SQLiteJournal(shutil.copy(SAMPLE, path)), []
     harness = AgentHarness(journal=journal)
     assert {run.id: run.status for run in await journal.runs()} == {
         "greeting": "completed",
         "parcel": "paused",
+        "killed": "interrupted",
     }
     assert (
         await harness.run(call_model(model=ScriptedModel([])), "Hi", run_id="greeting") == GREETING
@@ -80,3 +82,9 @@ async def test_the_stored_sample_opens_and_carries_on(path):
         "shipped",
         "Sent.",
     ]
+
+
+async def test_the_killed_run_in_the_stored_sample_carries_on(path):
+    harness, calls = AgentHarness(journal=SQLiteJournal(shutil.copy(SAMPLE, path))), []
+    steps = [noting(calls, "a"), noting(calls, "b")]
+    assert (await harness.resume(steps, "killed"), calls) == (f"{GREETING} a b", ["b"])

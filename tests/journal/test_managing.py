@@ -1,6 +1,8 @@
 """Listing, inspecting, answering, forking and deleting runs."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 import anyio
 import pytest
@@ -153,10 +155,12 @@ async def test_a_deleted_run_leaves_nothing_in_the_file_and_frees_its_id(path):
     journal, calls = SQLiteJournal(path), []
     harness = AgentHarness(journal=journal)
     await harness.run(noting(calls, "a"), "private " * 500, run_id="r")
-    assert b"private" in path.read_bytes()
+    with closing(sqlite3.connect(path)) as database:
+        ((packed,),) = database.execute("SELECT data FROM packs")
+    assert packed in path.read_bytes()
     await journal.delete("r")
     assert await journal.runs() == []
-    assert b"private" not in path.read_bytes()
+    assert packed[:20] not in path.read_bytes() and b"private" not in path.read_bytes()
     assert await harness.run(noting(calls, "a"), "new", run_id="r") == "new a"
 
 
