@@ -30,7 +30,9 @@ class _Scripted(Generic[Line, Request]):
     def __init__(
         self, script: Script[Line, Request], /, *, name: str = "scripted", cost: float = 0.0
     ) -> None:
-        if not callable(script) and isinstance(script, str | Mapping):
+        if not callable(script) and (
+            isinstance(script, str | Mapping) or not isinstance(script, Iterable)
+        ):
             raise ConfigError(
                 f"{type(self).__name__} was given one reply in place of a script.",
                 code="INVALID_SCRIPT",
@@ -50,14 +52,15 @@ class _Scripted(Generic[Line, Request]):
         self.requests.append(request)
         if callable(self._script):
             given = self._script(request)
-            return await given if inspect.isawaitable(given) else given
-        if not self._script:
+            line: Line | Exception = await given if inspect.isawaitable(given) else given
+        elif self._script:
+            line = self._script.popleft()
+        else:
             raise ConfigError(
                 f"The script of {self.name} has no reply for request {len(self.requests)}.",
                 code="SCRIPT_EXHAUSTED",
                 hint="Add replies, or give a function of the request.",
             )
-        line = self._script.popleft()
         if isinstance(line, Exception):
             raise line
         return line
@@ -84,7 +87,13 @@ class ScriptedModel(_Scripted[ScriptedReply, ChatRequest]):
         return reply
 
     def _reply(self, line: str | Item | Sequence[str | Item], request: ChatRequest) -> ChatReply:
-        parts = [line] if isinstance(line, str | Item) else line
+        parts = [line] if isinstance(line, str) or not isinstance(line, Sequence) else line
+        if not all(isinstance(part, str | Item) for part in parts):
+            raise ConfigError(
+                f"The script of {self.name} replies with {line!r:.80}.",
+                code="INVALID_SCRIPT",
+                hint="Give a text, a ToolCall or a list of those. Write typed output as JSON text.",
+            )
         items = tuple(Message("assistant", p) if isinstance(p, str) else p for p in parts)
         usage = Usage(
             calls=1,
@@ -110,6 +119,12 @@ class ScriptedDecider(_Scripted[Mapping[str, ScriptedAnswer], DecisionRequest]):
     async def decide(self, request: DecisionRequest, call: ModelCall, /) -> DecisionReply:
         """Give the next reply."""
         line = await self._next(request)
+        if not isinstance(line, Mapping):
+            raise ConfigError(
+                f"The script of {self.name} replies with {line!r:.80}.",
+                code="INVALID_SCRIPT",
+                hint=f"Give a mapping with the names {', '.join(request.questions):.200}.",
+            )
         judgements = {
             name: _judgement(name, question, line[name])
             for name, question in request.questions.items()
@@ -131,11 +146,11 @@ def _judgement(name: str, question: AnyQuestion, given: ScriptedAnswer) -> Distr
             code="INVALID_SCRIPT",
             hint=f"They are {', '.join(question.labels):.200}.",
         )
-    if (total := sum(weights.values())) <= 0:
+    if not (total := sum(weights.values())) > 0 or min(weights.values()) < 0:
         raise ConfigError(
-            f"The script gives no weight to any outcome of {name}.",
+            f"The script gives no weight to any outcome of {name}, or less than none to one.",
             code="INVALID_SCRIPT",
-            hint="Give one a probability above 0, or answer with a Refusal.",
+            hint="Give probabilities from 0 to 1, not all 0, or answer with a Refusal.",
         )
     shares = tuple(weights.get(label, 0.0) / total for label in question.labels)
     return Distribution(shares, source="scripted")
