@@ -117,6 +117,13 @@ class _Connection:
                     code="INVALID_OPTION",
                     hint="Leave it out.",
                 )
+        for name, value in (*(env or {}).items(), *(headers or {}).items()):
+            if not isinstance(value, str):
+                raise ConfigError(
+                    f"mcp_tools got a {type(value).__name__} for {name!r}.",
+                    code="INVALID_OPTION",
+                    hint="Give text. If it comes from a variable, check that the variable is set.",
+                )
         if not all(v.isascii() and v.isprintable() for v in (headers or {}).values()):
             raise ConfigError(
                 "A header for mcp_tools holds a line break or another character that HTTP forbids.",
@@ -234,6 +241,7 @@ def _chosen(listed: list[types.Tool], only: Collection[str] | None) -> list[type
         raise ConfigError(
             f"The MCP server has no tool {missing[0]!r}. Its tools are {names}.",
             code="UNKNOWN_TOOL",
+            hint="In `only`, give the server's own names, without the prefix.",
         )
     return [each for each in listed if each.name in wanted]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from noetic._harness.harness import AgentHarness
 from noetic._steps.base import Ctx, Step
@@ -24,8 +24,16 @@ logger = logging.getLogger("noetic")
 Served: TypeAlias = Step[Ctx, Any, Any] | Tool[Ctx, ..., Any]
 
 
+@overload
 def mcp_server(
-    tools: Sequence[Served[Ctx]], *, harness: AgentHarness | None = None, context: Ctx | None = None
+    tools: Sequence[Served[None]], *, harness: AgentHarness | None = None
+) -> Server[Any]: ...
+@overload
+def mcp_server(
+    tools: Sequence[Served[Ctx]], *, harness: AgentHarness | None = None, context: Ctx
+) -> Server[Any]: ...
+def mcp_server(
+    tools: Sequence[Served[Any]], *, harness: AgentHarness | None = None, context: object = None
 ) -> Server[Any]:
     """Make one of the SDK's servers, with a tool for each step or tool.
 

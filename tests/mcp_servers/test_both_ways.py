@@ -97,6 +97,12 @@ async def test_http_is_shared_and_gets_the_headers():
     assert keys == {b"Bearer k"}
 
 
+async def test_a_variable_that_is_not_set_is_named():
+    with pytest.raises(ConfigError, match="NoneType for 'TOKEN'"):
+        async with mcp_tools([sys.executable], env={"TOKEN": None}):
+            pass
+
+
 async def test_a_model_uses_the_tools_and_reads_their_errors():
     calls = [ToolCall.of("m_add", a=1, b=2), ToolCall.of("m_fail"), ToolCall.of("m_picture")]
     model = ScriptedModel([[*calls, ToolCall.of("m_add", a="x")], "done"])
