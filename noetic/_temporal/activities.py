@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ from temporalio.service import RPCError
 
 from noetic._harness.home import Home
 from noetic._harness.launch import Launch
+from noetic._runtime.budgets import Reservation
 from noetic._runtime.changes import NO_CHANGES
 from noetic._runtime.channels import Channels, Envelope
 from noetic._runtime.effects import KEYED, DirectEffects, Effect, Halt, Summary, Suspended
@@ -29,16 +31,18 @@ from noetic._temporal import messages
 from noetic._temporal.dispatch import RELAY
 from noetic._temporal.host import Host
 from noetic._temporal.jobs import effect_of, frame_of
-from noetic._temporal.messages import Job, Letter, Note, Record, Report
+from noetic._temporal.messages import Job, Letter, Note, Quote, Record, Report
 from noetic._temporal.parcels import Courier, checked
 from noetic._temporal.recorder import TemporalRecorder, reported
 from noetic._values.channels import Channel
 from noetic._values.codec import decode, encode
 from noetic._values.errors import ConfigError, NoeticError, describe, leaves
+from noetic._values.usage import NO_USAGE
 
 T = TypeVar("T")
 
 HEARTBEAT = 1.0
+_CALLS = ("model", "decision", "embedding")
 _CHANNEL_USE: ContextVar[str] = ContextVar("the path of the send or read that is going")
 
 
@@ -100,7 +104,9 @@ class Activities:
         scope = launch._root_frame(Emitter([host.tell] if host.tell else ())).scope
         scope.run.effects = effects = _InnerEffects(job, courier)
         scope.run.channels = _RelayedChannels(effects)
-        return frame_of(job, scope, host)
+        frame = frame_of(job, scope, host)
+        effects.is_budgeted = bool(scope.ledger.limited)
+        return frame
 
 
 async def _report(effect: Effect[Any], frame: Frame, job: Job) -> Report:
@@ -114,8 +120,9 @@ async def _report(effect: Effect[Any], frame: Frame, job: Job) -> Report:
     try:
         attempt = await Attempt.of(replace(effect, action=guarded), frame)
         outcome = attempt.outcome(effect, job.path)
-        if outcome.changes is not None:  # The workflow has seen each use of a channel.
-            changes = replace(outcome.changes, sent=(), received={}, keyed={})
+        if outcome.changes is not None and effect.kind not in _CALLS:
+            # The workflow has seen each use of a channel, and each call.
+            changes = replace(outcome.changes, sent=(), received={}, keyed={}, usage=NO_USAGE)
             outcome = replace(outcome, changes=changes)
         report = Report(outcome=outcome)
     except* Halt as halts:
@@ -139,9 +146,12 @@ class _InnerEffects(TemporalRecorder, DirectEffects):
 
     def __init__(self, job: Job, courier: Courier) -> None:
         super().__init__()
+        self.is_budgeted = False
         self._job = job
         self._courier = courier
         self._name = activity.info().activity_id
+        # The notes that reserved a share of the run's budgets, by the path of each call.
+        self._reserved: dict[str, str] = {}
 
     async def load_summary(self, frame: Frame, /) -> NoReturn:
         raise ConfigError(
@@ -154,18 +164,33 @@ class _InnerEffects(TemporalRecorder, DirectEffects):
         await self.load_summary(frame)
 
     async def perform(self, effect: Effect[T], frame: Frame, /) -> T:
-        if effect.kind not in ("send", "receive"):
+        if effect.kind in ("send", "receive"):
+            _CHANNEL_USE.set(frame.path + RELAY)
+            return await effect.action(effect.target, effect.request, frame)
+        try:
             return await super().perform(effect, frame)
-        _CHANNEL_USE.set(frame.path + RELAY)
-        return await effect.action(effect.target, effect.request, frame)
+        finally:
+            if (reserved := self._reserved.pop(frame.path, None)) is not None:
+                await self._withdraw(reserved)
+
+    async def _perform(self, effect: Effect[T], frame: Frame, failure_key: str | None) -> T:
+        # Each activity counts a key's failures from 0, so they must not be shared.
+        return await super()._perform(effect, frame, failure_key and f"!{failure_key}")
 
     async def find(self, path: str) -> Record | None:
         may_exist = self._job.has_records or path.startswith(KEYED)
         return await self._read(path) if may_exist else None
 
     async def keep(self, path: str, record: Record) -> None:
+        spent = NO_USAGE
+        if (outcome := record.outcome) is not None and (changes := outcome.changes) is not None:
+            spent = changes.usage if record.identity.startswith(_CALLS) else NO_USAGE
+            if path.startswith(KEYED):  # Those that share it do not pay again.
+                paid = replace(outcome, changes=replace(changes, usage=NO_USAGE))
+                record = record._replace(outcome=paid)
+        note = Note(path=path, verb="keep", record=encode(record, Record), spent=spent)
         with anyio.CancelScope(shield=True):
-            await self._note(Note(path=path, verb="keep", record=encode(record, Record)))
+            await self._note(note)
 
     async def do(self, effect: Effect[T], blank: Record, frame: Frame) -> T:
         if stand_in := await reported(effect, blank, frame):
@@ -175,22 +200,41 @@ class _InnerEffects(TemporalRecorder, DirectEffects):
             await self.keep(frame.path, started)
             if await self._read(frame.path) != started:
                 raise _CutOff("another worker has taken this step over")
-        return await effect.action(effect.target, effect.request, frame)
+        result: Any = await effect.action(effect.target, effect.request, frame)
+        if effect.kind == "budget" and self.is_budgeted:
+            result = await self._reserve(effect.target, result, frame.path)
+        done: T = result
+        return done
 
-    async def relay(self, note: Note) -> Letter | None:
+    async def relay(self, note: Note, result_type: object) -> Any:
         path, pause = note.path, 0.01
         try:
             await self._note(note)
             while (record := await self._read(path)) is None or record.outcome is None:
                 await anyio.sleep(pause := min(pause * 2, 1.0))
         except asyncio.CancelledError:
-            with anyio.move_on_after(5, shield=True), suppress(_CutOff):
-                await self._note(Note(path=path, verb="withdraw"))
+            await self._withdraw(path)
             raise
         if record.outcome.failure is not None:
             raise record.outcome.failure.restore()
-        letter: Letter | None = decode(record.outcome.json, Letter | None)
-        return letter
+        return decode(record.outcome.json, result_type)
+
+    async def _reserve(self, here: Reservation, output_tokens: int, path: str) -> int:
+        """Other paths spend the run's budgets too, so the workflow has the last word."""
+        base, most = (here.most(count).cost or 0.0 for count in (0, output_tokens))
+        note = Note(
+            path=f"{path}{RELAY} {uuid.uuid4().hex}",
+            verb="reserve",
+            claim=replace(here.claim, model=None, output_tokens=output_tokens),
+            quote=Quote(base, (most - base) / max(output_tokens, 1)),
+        )
+        granted: int = await self.relay(note, int)
+        self._reserved[here.frame.path] = note.path
+        return granted
+
+    async def _withdraw(self, path: str) -> None:
+        with anyio.move_on_after(5, shield=True), suppress(_CutOff):
+            await self._note(Note(path=path, verb="withdraw"))
 
     async def _note(self, note: Note) -> None:
         try:
@@ -230,7 +274,7 @@ class _RelayedChannels(Channels):
 
     async def _use(self, verb: Any, letter: Letter, timeout: float | None) -> Envelope | None:
         note = Note(path=_CHANNEL_USE.get(), verb=verb, letter=letter, timeout=timeout)
-        found = await self._effects.relay(note)
+        found: Letter | None = await self._effects.relay(note, Letter | None)
         return None if found is None else found.envelope
 
 

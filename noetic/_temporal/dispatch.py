@@ -15,6 +15,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from noetic._runtime.budgets import Reservation
 from noetic._runtime.effects import KEYED, Effect, Halt, Summary, Suspended, WorkKind, local_effect
 from noetic._runtime.fingerprints import digest
 from noetic._runtime.frame import Frame
@@ -31,34 +32,46 @@ from noetic._temporal.limits import TemporalLimits
 from noetic._temporal.messages import Letter, Note, Progress, Record, Report
 from noetic._temporal.parcels import Mailroom, checked
 from noetic._temporal.recorder import TemporalRecorder, reported
-from noetic._temporal.tasks import OrderedTasks, result_of
+from noetic._temporal.summaries import LoopBookmark, ancestors
+from noetic._temporal.tasks import OrderedTasks, PacedTasks, result_of
 from noetic._values import bounds
 from noetic._values.codec import decode, encode
 from noetic._values.errors import ConfigError, InvalidAnswer, StepError
 from noetic._values.pauses import PauseRequest
-from noetic._values.usage import Budget
+from noetic._values.usage import NO_USAGE, Budget, Usage
 
 T = TypeVar("T")
 
 RELAY = "/@relay"
+# Among an activity's records: what the run has been charged for the calls inside it.
+_SPENT = "@spent"
 FOR_EVER = timedelta(days=3650)
 # The SDK fails a workflow that computes for two seconds without waiting for the server.
+# Stored histories hold each breath, so neither this nor _MOST_QUEUED can change.
 _EFFECTS_PER_BREATH = 250
 # All the jobs that one workflow task starts share a gRPC message of 4 MB.
 _JOB_BYTES_PER_TASK = 3_000_000
 # The server allows a workflow 2,000 pending activities.
 _MOST_PENDING = 1_900
+# With this many effects waiting for a place, new paths wait too.
+_MOST_QUEUED = 500
 _TIMEOUTS = ("noetic.StepTimeout", "noetic.ChannelTimeout")
 _WAITS = ("group", "send", "receive")
 
 
 @dataclass(slots=True)
 class _Running:
-    """An activity in flight, and the uses of channels that it waits on."""
+    """An activity in flight, and the uses of channels and budgets that it waits on."""
 
     frame: Frame
     tasks: OrderedTasks
     relays: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    # What its model calls hold of the run's budgets, by the paths of their notes.
+    reserved: dict[str, Reservation] = field(default_factory=dict)
+
+    def release(self, path: str) -> None:
+        if (reservation := self.reserved.pop(path, None)) is not None:
+            reservation.release()
 
 
 class WorkflowEffects(TemporalRecorder):
@@ -68,6 +81,7 @@ class WorkflowEffects(TemporalRecorder):
         super().__init__()
         self.asked: dict[str, tuple[Effect[Any], Frame]] = {}
         self.running: dict[str, _Running] = {}
+        self.bookmarks: dict[str, LoopBookmark] = {}
         # True from a hand-over until the first effect that has no record.
         self.is_catching_up = False
         self.is_handed_over = False
@@ -77,6 +91,7 @@ class WorkflowEffects(TemporalRecorder):
         self._mailroom = mailroom
         self._is_held = False
         self._starts = Line()
+        self._queued = 0
         self._timeouts = Line()
         self._turn = anyio.Lock(fast_acquire=True)
         self._effects = itertools.count(1)
@@ -88,8 +103,8 @@ class WorkflowEffects(TemporalRecorder):
     def random(self) -> float:
         return workflow.random().random()
 
-    def tasks(self) -> OrderedTasks:
-        return OrderedTasks()
+    def tasks(self) -> PacedTasks:
+        return PacedTasks(self._pace)
 
     def hold(self, is_held: bool) -> None:
         """Stop, or start again, giving out jobs."""
@@ -103,35 +118,38 @@ class WorkflowEffects(TemporalRecorder):
         return not self.running or any(running.relays for running in self.running.values())
 
     async def load_summary(self, frame: Frame, /) -> Summary | None:
-        text = self._progress.summaries.get(frame.path)
-        return None if text is None else decode(text, Summary)
+        return self._progress.schedules.get(frame.path)
 
     async def save_summary(self, frame: Frame, summary: Summary, /) -> None:
-        progress, rounds = self._progress, f"{frame.path}["
-        for table in (progress.records, progress.inner, progress.summaries):
+        rounds = f"{frame.path}["
+        for table in (*self._progress.tables, self.bookmarks):
             for path in [path for path in table if path.startswith(rounds)]:
                 del table[path]
-        progress.summaries[frame.path] = encode(summary, Summary)
+        self._progress.schedules[frame.path] = summary
 
-    def bookmark(self, frame: Frame, /) -> None:
-        return None
+    def bookmark(self, frame: Frame, /) -> LoopBookmark | None:
+        if frame.path.startswith(KEYED):  # Another step with that key will read its records.
+            return None
+        kept, gap = self._progress.loops.get(frame.path), self._limits.stored_bytes // 100
+        made = self.bookmarks[frame.path] = LoopBookmark(frame, kept, self._host.shapes, gap)
+        return made
 
     async def find(self, path: str) -> Record | None:
-        if self.is_handed_over:  # Eviction is unwinding the steps, and their clean-up must not run.
-            raise asyncio.CancelledError
-        async with self._turn:
-            if not next(self._effects) % _EFFECTS_PER_BREATH:
-                await echo("")
-        text = self._progress.records.get(path)
-        return None if text is None else decode(text, Record)
+        await self._breathe()
+        if (text := self._progress.records.get(path)) is None:
+            return None
+        self._weigh(path, text)
+        record: Record = decode(text, Record)
+        return record
 
     async def keep(self, path: str, record: Record) -> None:
         failure = record.outcome and record.outcome.failure
         if failure and failure.type in _TIMEOUTS and record.identity.startswith(_WAITS):
             # The hold may be what made it late. After a hand-over it has its time again.
             await self._timeouts.wait(lambda: not self._is_held)
-        self._progress.records[path] = encode(record, Record)
-        if record.outcome is not None:
+        self._progress.records[path] = text = encode(record, Record)
+        self._weigh(path, text)
+        if record.outcome is not None or not record.starts:
             self._progress.inner.pop(path, None)
 
     async def do(self, effect: Effect[T], blank: Record, frame: Frame) -> T:
@@ -185,11 +203,15 @@ class WorkflowEffects(TemporalRecorder):
         if note.verb == "keep":
             is_shared = note.path.startswith(KEYED)
             (self._progress.records if is_shared else kept)[note.path] = note.record
+            if note.spent != NO_USAGE:
+                running.frame.scope.charge(note.spent)
+                kept[_SPENT] = encode(_spent(kept) + note.spent, Usage)
         elif note.verb == "withdraw":
+            running.release(note.path)
             if note.path in running.relays:
                 running.relays.pop(note.path).cancel()
         elif note.path not in kept and note.path not in running.relays:
-            running.relays[note.path] = running.tasks.start_soon(_relay, note, running, kept)
+            running.relays[note.path] = running.tasks.start(_relay, note, running, kept)
             self._starts.nudge()
 
     async def _work(self, effect: Effect[T], record: Record, frame: Frame) -> T:
@@ -198,12 +220,19 @@ class WorkflowEffects(TemporalRecorder):
             # What an earlier try did with channels, it will not ask for again.
             if path.endswith(RELAY) and (outcome := decode(text, Record).outcome).changes:
                 outcome.changes.apply(frame.scope)
+        if _SPENT in inner:
+            frame.scope.charge(_spent(inner))
         for lost in itertools.count(1):
             if stand_in := await reported(effect, record, frame):
                 return await stand_in()
-            await self._starts.wait(self._has_room)
-            has_records = frame.path in self._progress.inner
-            job = job_of(effect, frame, self._host, self._limits, has_records)
+            self._queued += 1
+            try:
+                await self._starts.wait(self._has_room)
+            finally:
+                self._queued -= 1
+            kept = self._progress.inner.get(frame.path)
+            spent = None if kept is None else _spent(kept)
+            job = job_of(effect, frame, self._host, self._limits, spent)
             data = checked(job, self._limits, "This step's input and surroundings")
             started = record._replace(starts=record.starts + effect.at_most_once)
             if effect.at_most_once:
@@ -225,6 +254,23 @@ class WorkflowEffects(TemporalRecorder):
             await anyio.sleep(min(0.1 * 2 ** min(lost, 10), 30))
         raise StepError(f"It lost its worker {lost} times. The last time: {cause}.", attempts=lost)
 
+    async def _breathe(self) -> None:
+        if self.is_handed_over:  # Eviction is unwinding the steps, and their clean-up must not run.
+            raise asyncio.CancelledError
+        async with self._turn:
+            if not next(self._effects) % _EFFECTS_PER_BREATH:
+                await echo("")
+
+    async def _pace(self) -> None:
+        if self._queued >= _MOST_QUEUED:
+            await self._starts.wait(self._has_room)
+        await self._breathe()
+
+    def _weigh(self, path: str, record: str) -> None:
+        if self.bookmarks:
+            for bookmark in filter(None, map(self.bookmarks.get, ancestors(path))):
+                bookmark.grown += len(path) + len(record)
+
     def _has_room(self) -> bool:
         """One that waits on a channel gives up its place, perhaps to the sender."""
         most, running = self._limits.activities, self.running.values()
@@ -240,7 +286,7 @@ class WorkflowEffects(TemporalRecorder):
         silence = bounds.seconds(limits.heartbeat_timeout, "heartbeat_timeout")
         try:
             async with OrderedTasks() as tasks:
-                self.running[name] = _Running(frame, tasks)
+                running = self.running[name] = _Running(frame, tasks)
                 activity = workflow.start_activity(
                     messages.EFFECT_ACTIVITY,
                     args=[self._mailroom.post(name, job, most), limits.payload_bytes],
@@ -257,10 +303,17 @@ class WorkflowEffects(TemporalRecorder):
                 finally:
                     del self.running[name]
                     tasks.cancel()
+                    for path in list(running.reserved):
+                        running.release(path)
         finally:
             self._mailroom.outbox.pop(name, None)
             self._starts.nudge()
         return self._mailroom.open(parcel, Report)
+
+
+def _spent(kept: dict[str, str]) -> Usage:
+    usage: Usage = decode(kept.get(_SPENT, "{}"), Usage)
+    return usage
 
 
 def _accept(report: Report, effect: Effect[T], frame: Frame) -> T:
@@ -279,31 +332,37 @@ def _accept(report: Report, effect: Effect[T], frame: Frame) -> T:
 
 
 async def _relay(note: Note, running: _Running, kept: dict[str, str]) -> None:
-    """Use a channel for an activity. The activity reads the result from the record."""
-    assert note.letter is not None
-    channel, sent = note.letter.address, note.letter.envelope
+    """Use a channel or a budget for an activity, which reads the result from the record."""
     frame = running.frame.within(running.frame.scope)
-    frame.path = note.path.removesuffix(RELAY)
-    channels = frame.scope.run.channels
-
-    async def use() -> Letter | None:
-        if note.verb == "send":
-            await channels.send(channel, sent, note.timeout)
-            frame.scope.note_sent(channel, sent)
-            return None
-        if note.verb == "poll":
-            found = await channels.poll(channel)
-        else:
-            found = await channels.receive(channel, note.timeout)
-        if found is None:
-            return None
-        frame.scope.note_received(channel, found)
-        return Letter.on(channel, found)
-
-    effect = local_effect("receive", use, Letter | None)
+    frame.path = note.path.partition(RELAY)[0]
+    effect: Effect[Any]
+    if note.claim is not None:
+        claim = replace(note.claim, model=note.quote)
+        reservation = running.reserved[note.path] = Reservation(frame, claim)
+        effect = local_effect("budget", reservation, int)
+    else:
+        effect = local_effect("receive", partial(_use_channel, note, frame), Letter | None)
     outcome = (await Attempt.of(effect, frame)).outcome(effect, frame.path)
     kept[note.path] = encode(Record(True, note.verb, "", outcome), Record)
     running.relays.pop(note.path, None)
+
+
+async def _use_channel(note: Note, frame: Frame) -> Letter | None:
+    assert note.letter is not None
+    channel, sent = note.letter.address, note.letter.envelope
+    channels = frame.scope.run.channels
+    if note.verb == "send":
+        await channels.send(channel, sent, note.timeout)
+        frame.scope.note_sent(channel, sent)
+        return None
+    if note.verb == "poll":
+        found = await channels.poll(channel)
+    else:
+        found = await channels.receive(channel, note.timeout)
+    if found is None:
+        return None
+    frame.scope.note_received(channel, found)
+    return Letter.on(channel, found)
 
 
 async def echo(text: str) -> str:

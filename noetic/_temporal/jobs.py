@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
 from noetic._runtime.effects import Effect
@@ -17,11 +18,13 @@ from noetic._temporal.messages import Job, surroundings_of
 from noetic._temporal.recorder import declared_types
 from noetic._temporal.shapes import Shape, not_findable
 from noetic._values.errors import ConfigError
+from noetic._values.usage import NO_USAGE, Usage
 
 
 def job_of(
-    effect: Effect[Any], frame: Frame, host: Host, limits: TemporalLimits, has_records: bool
+    effect: Effect[Any], frame: Frame, host: Host, limits: TemporalLimits, spent: Usage | None
 ) -> Job:
+    """`spent` is what earlier tries were charged, if they left records."""
     shapes, run = host.shapes, frame.scope.run
     types = (effect.request_type, effect.result_type)
     try:
@@ -41,8 +44,10 @@ def job_of(
         thread_id=run.thread_id,
         resource_id=run.resource_id,
         limits=limits,
-        has_records=has_records,
-        **(_surroundings(frame.scope, host) if _takes_ctx(effect.target) else {}),
+        has_records=spent is not None,
+        **(
+            _surroundings(frame.scope, host, spent or NO_USAGE) if _takes_ctx(effect.target) else {}
+        ),
     )
 
 
@@ -76,16 +81,21 @@ def _takes_ctx(target: object) -> bool:
     return isinstance(target, RunCode) and target.takes_ctx
 
 
-def _surroundings(scope: Scope, host: Host) -> dict[str, Any]:
+def _surroundings(scope: Scope, host: Host, spent: Usage) -> dict[str, Any]:
     ledgers = dict.fromkeys((scope.ledger, *scope.ledger.limited))
     describe = host.shapes.describe
     return {
         "context": None if scope.context is host.context else [_context(scope.context, host)],
         "layers": tuple((describe(m.layer), m.owner is scope.branch) for m in scope.layers),
         "surroundings": surroundings_of(scope.branch),
-        "budgets": tuple((ledger.budget, ledger.usage) for ledger in reversed(ledgers)),
+        "budgets": tuple((each.budget, _less(each.usage, spent)) for each in reversed(ledgers)),
         "answers": scope.run.answers,
     }
+
+
+def _less(usage: Usage, spent: Usage) -> Usage:
+    """The activity replays its records, and so counts their spend again."""
+    return usage + Usage(**{name: each and -each for name, each in asdict(spent).items()})
 
 
 def _context(context: object, host: Host) -> Shape:

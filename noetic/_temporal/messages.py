@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from noetic._runtime import cells
+from noetic._runtime.budgets import Claim
 from noetic._runtime.changes import Changes
 from noetic._runtime.channels import Envelope
-from noetic._runtime.effects import WorkKind
+from noetic._runtime.effects import Summary, WorkKind
 from noetic._runtime.outcomes import Failure, Outcome
 from noetic._runtime.scope import Branch
 from noetic._runtime.storable import Unstorable
@@ -89,6 +90,19 @@ class Letter:
         return Envelope(self.id, Encoded(self.json or "null"))
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LoopSummary:
+    """A loop's position, and what its rounds until then did. `counts` are its children's."""
+
+    rounds: int
+    successes: int
+    started: float
+    value: Value
+    history: tuple[Value, ...]
+    counts: dict[str, int]
+    changes: Changes
+
+
 @dataclass(slots=True, kw_only=True)
 class Progress:
     """What a run has done. Records stay encoded until they are needed."""
@@ -96,12 +110,18 @@ class Progress:
     records: dict[str, str] = field(default_factory=dict)
     # The records made inside each unfinished activity, by that activity's path.
     inner: dict[str, dict[str, str]] = field(default_factory=dict)
-    summaries: dict[str, str] = field(default_factory=dict)
+    schedules: dict[str, Summary] = field(default_factory=dict)
+    loops: dict[str, LoopSummary] = field(default_factory=dict)
     requests: list[PauseRequest] = field(default_factory=list)
     answers: dict[str, Any] = field(default_factory=dict)
     mail: list[Letter] = field(default_factory=list)
     # When the run, and each part with a timeout, began, by path. A pause starts them afresh.
     began: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def tables(self) -> tuple[dict[str, Any], ...]:
+        """Those that keep something of finished work, by its path."""
+        return self.records, self.inner, self.schedules, self.loops
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -154,16 +174,30 @@ class Report:
     invalid_answers: tuple[Failure, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """Stands in for a model where only its price is needed, for a given input."""
+
+    base: float
+    per_output_token: float
+
+    def price(self, usage: Usage) -> float:
+        return self.base + self.per_output_token * usage.output_tokens
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Note:
-    """From a running activity: keep a record, or use a channel and keep a record of that."""
+    """From a running activity: keep a record, or use a channel or a budget and record that."""
 
     activity: str = ""
     path: str
-    verb: Literal["keep", "send", "receive", "poll", "withdraw"]
+    verb: Literal["keep", "send", "receive", "poll", "reserve", "withdraw"]
     record: str = ""
+    spent: Usage = NO_USAGE
     letter: Letter | None = None
     timeout: float | None = None
+    claim: Claim | None = None
+    quote: Quote | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,7 @@ from noetic._values.errors import JournalError, LimitExceeded
 T = TypeVar("T")
 
 VERSION = 1
+SMALLER = "Pass references in place of large values, or split the work into several runs."
 _WHOLE = b'{"version":%d,"message":' % VERSION
 
 
@@ -32,7 +33,7 @@ def checked(message: object, limits: TemporalLimits, what: str) -> bytes:
     if len(data) > limits.stored_bytes:
         raise LimitExceeded(
             f"{what} would take {len(data):,} bytes, and stored_bytes is {limits.stored_bytes:,}. "
-            "Pass references in place of large values, or split the work into several runs."
+            + SMALLER
         )
     return data
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.common import RawValue, WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, TerminatedError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from noetic._runtime.fingerprints import digest
@@ -17,9 +17,9 @@ from noetic._runtime.outcomes import Failure
 from noetic._temporal import messages
 from noetic._temporal.limits import TemporalLimits
 from noetic._temporal.messages import Ending, Letter, Start
-from noetic._temporal.parcels import Courier, checked
+from noetic._temporal.parcels import SMALLER, Courier, checked
 from noetic._values.codec import decode
-from noetic._values.errors import Aborted, JournalError, NoeticError
+from noetic._values.errors import Aborted, JournalError, LimitExceeded, NoeticError
 
 _LONGEST_POLL = 2.0
 
@@ -108,6 +108,11 @@ class Remote:
             parcel = await self._handle.result()
         except WorkflowFailureError as error:
             cause = error.cause
+            if isinstance(cause, TerminatedError) and "exceeds limit" in cause.message:
+                raise LimitExceeded(
+                    f"Temporal ended the run {self._handle.id}: {cause} Too much came in at "
+                    f"once. Lower `activities` or `history_bytes` in TemporalLimits. {SMALLER}"
+                ) from error
             if not isinstance(cause, ApplicationError) or not cause.details:
                 raise Aborted(f"Temporal ended the run {self._handle.id}: {cause}") from error
             parcel = _detail(cause)

@@ -20,6 +20,7 @@ from noetic._values.channels import Channel
 from noetic._values.codec import jsonable
 from noetic._values.errors import ChannelClosed, ConfigError, InvalidAnswer, RunPaused
 from noetic._values.extras import needs_extra
+from noetic._values.usage import optional_budget
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -186,7 +187,7 @@ class TemporalRunner:
             thread_id=root.thread_id,
             resource_id=root.resource_id,
             timeout=bounds.optional_seconds(options.get("timeout"), "The run's timeout"),
-            budget=options.get("budget"),
+            budget=optional_budget(options.get("budget"), "the run"),
             limits=self._limits,
         )
         await run._remote.start(start, input, self._task_queue)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar
 
 import anyio
@@ -47,7 +48,7 @@ class OrderedTasks:
             raise failure
         return True
 
-    def start_soon(self, function: Callable[..., Any], /, *arguments: Any) -> anyio.CancelScope:
+    def start(self, function: Callable[..., Any], /, *arguments: Any) -> anyio.CancelScope:
         scope = anyio.CancelScope()
 
         async def child() -> None:
@@ -76,6 +77,25 @@ class OrderedTasks:
             self.cancel()
         if not self._children and self._idle is not None and not self._idle.done():
             self._idle.set_result(None)
+
+
+class PacedTasks(OrderedTasks):
+    """Each child waits for `pace` before it has a task, so a wide fan-out starts by degrees."""
+
+    def __init__(self, pace: Callable[[], Awaitable[None]]) -> None:
+        super().__init__()
+        self._pace = pace
+        self._waiting: deque[tuple[Any, ...]] = deque()
+
+    def start_soon(self, function: Callable[..., Any], /, *arguments: Any) -> None:
+        self._waiting.append((function, *arguments))
+        if len(self._waiting) == 1:
+            self.start(self._start_waiting)
+
+    async def _start_waiting(self) -> None:
+        while self._waiting:
+            await self._pace()
+            self.start(*self._waiting.popleft())
 
 
 async def result_of(activity: asyncio.Task[T]) -> T:

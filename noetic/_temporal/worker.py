@@ -110,8 +110,9 @@ class TemporalWorker:
         """
         from temporalio.worker import Replayer
 
-        from noetic._temporal.workflow import RunWorkflow
+        from noetic._temporal.workflow import RunWorkflow, warm_up
 
+        await warm_up()
         replayer = Replayer(
             workflows=[RunWorkflow],
             interceptors=[self._lender],
@@ -144,11 +145,10 @@ class TemporalWorker:
     async def _serve(self) -> AsyncIterator[None]:
         from temporalio.worker import Worker
 
-        from noetic._models.prices import load_price_list
         from noetic._temporal.activities import HEARTBEAT, Activities
-        from noetic._temporal.workflow import RunWorkflow
+        from noetic._temporal.workflow import RunWorkflow, warm_up
 
-        await load_price_list()  # A workflow with a cost budget has no time for that.
+        await warm_up()
         activities = Activities(self._host)
         options: dict[str, Any] = {
             "graceful_shutdown_timeout": timedelta(seconds=10),

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
+from importlib import import_module
 from typing import Any, NoReturn
 
 import anyio
@@ -18,6 +19,7 @@ from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 
 from noetic._harness.home import Home
 from noetic._harness.launch import Launch
+from noetic._models.prices import load_price_list
 from noetic._runtime.channels import Channels
 from noetic._runtime.effects import KEYED, Suspended
 from noetic._runtime.fingerprints import digest
@@ -31,6 +33,7 @@ from noetic._temporal.limits import TemporalLimits
 from noetic._temporal.messages import Answer, Ending, Letter, Note, Progress, Start, surroundings_of
 from noetic._temporal.parcels import Mailroom, checked, contents, whole
 from noetic._temporal.recorder import StepsChanged
+from noetic._temporal.summaries import shorten
 from noetic._values import bounds
 from noetic._values.channels import Channel
 from noetic._values.codec import adapter, encode
@@ -205,6 +208,7 @@ class RunWorkflow:
     async def _interpret(self, start: Start, effects: WorkflowEffects) -> Ending:
         host = self._host
         step = host.step(start.step)
+        effects.bookmarks.clear()
 
         def tell(event: Event) -> None:
             is_news = not effects.is_catching_up or isinstance(event, RunEnded)
@@ -292,6 +296,7 @@ class RunWorkflow:
             for name, pipe in self._home.external.items()
             for message in pipe.messages
         ]
+        shorten(self._progress, effects.bookmarks)
         carried = replace(start, progress=self._progress)
         data = checked(carried, self._limits, "The run's records")
         size = self._limits.payload_bytes
@@ -310,11 +315,16 @@ class RunWorkflow:
         return None if text is None else text.encode()
 
 
-def lend(host: Host) -> Interceptor:
-    """Give what makes a worker's workflows see that host."""
-    # Built now, since a workflow has only two seconds.
+async def warm_up() -> None:
+    """Do now what is slow the first time, since a workflow has only two seconds."""
+    import_module("noetic._decisions.registry")  # A decision under a budget asks its model.
     for message in (Start, messages.Job, messages.Report, messages.Record, Note, Ending):
         adapter(message)
+    await load_price_list()
+
+
+def lend(host: Host) -> Interceptor:
+    """Give what makes a worker's workflows see that host."""
 
     class Lender(Interceptor):
         def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:

@@ -267,6 +267,41 @@ async def test_a_budget_holds_inside_code(backend):
     assert len(model.requests) == backend.ctx.usage.calls == 3
 
 
+@pytest.mark.parametrize("budget", [Budget(calls=3), Budget(cost=0.35)], ids=["calls", "cost"])
+async def test_a_budget_holds_across_code_on_parallel_paths(backend, budget):
+    model = ScriptedModel(lambda request: "ok", cost=0.1)
+    talk = call_model(model=model)
+
+    @run_code
+    async def chatter(text: str, ctx) -> str:
+        return await ctx.run([talk, talk], text)
+
+    results = await backend.run(for_each(chatter, mode="settle"), list("abcd"), budget=budget)
+    refused = [r.error for r in results if not isinstance(r, Fulfilled)]
+    assert {type(error) for error in refused} == {errors.BudgetExceeded}
+    assert all("/chatter#0/call_model#" in e.path and "relay" not in e.path for e in refused)
+    assert len(model.requests) == backend.ctx.usage.calls == 3
+
+
+async def test_a_call_that_code_gives_up_holds_none_of_the_budget(backend):
+    async def reply(request):
+        if request.items[-1].text == "slow":
+            impatient.cancel()
+            await anyio.sleep_forever()
+        return "ok"
+
+    talk, impatient = call_model(model=ScriptedModel(reply)), None
+
+    @run_code
+    async def chatter(value: None, ctx) -> str:
+        nonlocal impatient
+        with anyio.CancelScope() as impatient:
+            await ctx.run(talk, "slow")
+        return await ctx.run(talk, "quick")
+
+    assert await backend.run(chatter, None, budget=Budget(calls=1)) == "ok"
+
+
 async def test_a_step_is_tried_as_often_as_its_policy_says_and_no_more(backend):
     keys = []
 

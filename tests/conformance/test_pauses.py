@@ -3,8 +3,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 import anyio
+import pytest
 
 from noetic import (
+    Budget,
     Guidance,
     State,
     ToolCall,
@@ -12,6 +14,7 @@ from noetic import (
     ask,
     call_model,
     channel,
+    errors,
     for_each,
     in_parallel,
     loop,
@@ -135,3 +138,37 @@ async def test_durable_and_replay_key(backend):
     ]
     assert await backend.run(steps, "a", answer=lambda request: "yes") == "yes"
     assert ran == ({"a": 2, "A": 1} if backend.records else {"a": 1, "A": 2})
+
+
+async def test_calls_inside_code_that_pauses_are_counted_once(backend):
+    model = ScriptedModel(lambda request: "ok")
+    talk, seen = call_model(model=model), []
+
+    @run_code
+    async def chatter(text: str, ctx) -> str:
+        await ctx.run([talk, ask("More?"), talk], text)
+        seen.append(ctx.usage.calls)
+        return text
+
+    await backend.run([chatter, talk], "hi", answer=lambda request: "yes", budget=Budget(calls=3))
+    assert (seen, len(model.requests), backend.ctx.usage.calls) == ([2], 3, 3)
+
+
+@pytest.mark.parametrize("pure", [True, False], ids=["from pure code", "from other code"])
+async def test_a_replay_key_is_paid_for_once_and_its_failure_is_not_shared(backend, pure):
+    model = ScriptedModel([RuntimeError("down"), "a", "a"])
+    keyed = call_model(model=model, replay_key=lambda text, ctx: "greeting")
+
+    @run_code(pure=pure)
+    async def greet(text: str, ctx) -> str:
+        try:
+            return await ctx.run(keyed, text)
+        except errors.StepError:
+            return "failed"
+
+    step = [for_each(greet, concurrency=1), ask(str), greet]
+    if not backend.records:
+        step.pop()
+    await backend.run(step, ["x"] * 3, answer=lambda request: "yes")
+    assert [request.prompt for request in backend.asked] == ["['failed', 'a', 'a']"]
+    assert backend.ctx.usage.calls == (1 if backend.records else 2)

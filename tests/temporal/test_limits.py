@@ -73,6 +73,89 @@ async def test_a_long_loop_goes_through_many_short_histories(client):
     assert told[events.StepStarted] == told[events.StepCompleted] == 41
 
 
+async def test_a_loop_goes_on_long_after_its_records_would_pass_the_limit(client):
+    total, mail = State("total", int, default=0), channel("mail", int)
+    seen, looks = [], []
+    model = ScriptedModel(lambda request: "ok")
+
+    @run_code
+    async def work(n: int, ctx) -> str:
+        seen.append(n)
+        ctx.set(total, ctx.get(total) + n)
+        if n == 3:
+            raise ValueError("once")
+        return noise(2000)
+
+    talk = call_model(model=model, prompt=lambda text: "hi")
+
+    @run_code(pure=True)
+    async def round_(n: int, ctx) -> int:
+        await ctx.run(work, n + (n == 3 and ctx.get(total) > 3) * 100)
+        if n == 1:
+            await ctx.send(mail, 7)
+            await ctx.run(talk, "")
+        return n + 1
+
+    def is_done(snapshot):
+        looks.append((snapshot.step_count, snapshot.history))
+        return snapshot.output == 16
+
+    long = loop(round_, until=is_done, on_error="retry", history_size=3, max_iterations=17)
+    steps = [long, ask("Done?"), run_code(lambda _, ctx: ctx.recv(mail), pure=True)]
+    limits = TemporalLimits(history_events=25, stored_bytes=20_000)
+    async with serving(client, steps, limits=limits) as runner:
+        ctx = AgentHarness().create_context()
+        with pytest.raises(RunPaused) as paused:
+            await runner.run(steps, 0, ctx)
+        answers = {paused.value.requests[0].id: "yes"}
+        assert await runner.resume(steps, ctx.run_id, ctx, answers=answers) == 7
+        for history in await histories(client, ctx.run_id):
+            await runner.worker.replay(history)
+    assert seen == [0, 1, 2, 3, 103, *range(4, 16)]
+    assert (ctx.get(total), ctx.usage.calls) == (sum(seen), 1)
+    assert [item.text for item in ctx.items if item.role == "assistant"] == ["ok"]
+    assert set(looks) == {(n, tuple(range(1, n + 1))[-3:]) for n in range(1, 17)}
+
+
+async def test_messages_between_schedules_are_not_carried_once_taken(client):
+    mail, heard = channel("mail", str, capacity=2), []
+    count = State("count", int, default=0)
+
+    @run_code(pure=True)
+    async def produce(value: None, ctx) -> None:
+        ctx.set(count, ctx.get(count) + 1)
+        await ctx.send(mail, f"{ctx.get(count)} {noise(2000)}")
+        await ctx.run(run_code(str), 0)
+
+    @run_code
+    async def consume(text: str, ctx) -> None:
+        heard.append(int(text.split()[0]))
+        if len(heard) == 14:
+            ctx.abort()
+
+    take = run_code(lambda value, ctx: ctx.recv(mail), pure=True)
+    both = in_parallel((schedule(produce, interval=0), schedule([take, consume], interval=0)))
+    limits = TemporalLimits(history_events=30, stored_bytes=16_000)
+    async with serving(client, both, limits=limits) as runner:
+        with pytest.raises(errors.Aborted):
+            await runner.run(both, None)
+    assert heard == list(range(1, 15))
+
+
+async def test_a_wide_fan_out_starts_its_paths_by_degrees(client):
+    begun = set()
+
+    @run_code
+    async def stop(n: int, ctx) -> None:
+        ctx.abort()
+
+    wide = for_each([run_code(lambda n: begun.add(n) or n, pure=True), stop])
+    async with serving(client, wide, limits=TemporalLimits(activities=5)) as runner:
+        with pytest.raises(errors.Aborted):
+            await runner.run(wide, list(range(50_000)))
+    assert 5 <= len(begun) < 1_500
+
+
 async def test_a_large_fan_out_has_few_activities_in_flight(client):
     ran, going = Counter(), []
 
@@ -160,15 +243,27 @@ async def test_what_cannot_be_carried_fails_by_name(client):
     async def grow(size: int) -> str:
         return noise(size)
 
-    many = loop([grow, run_code(len, pure=True)], until=until.never())
+    many = for_each(grow, concurrency=1)
     limits = TemporalLimits(stored_bytes=5000, history_events=20)
     async with serving(client, grow, many, limits=limits) as runner:
         with pytest.raises(errors.LimitExceeded, match=r"/grow#0: What this step gave .* 5,000"):
             await runner.run(grow, 6000)
         with pytest.raises(errors.LimitExceeded, match=r"The run's records .* several runs"):
-            await runner.run(many, 2000)
+            await runner.run(many, [2000] * 9)
         with pytest.raises(errors.LimitExceeded, match="The run's input"):
             await runner.run(grow, noise(6000))
+
+
+async def test_a_run_that_the_server_ends_for_its_size_says_what_to_do(client):
+    step = ask("Ready?")
+    async with serving(client, step) as runner:
+        run = await runner.start(step, None)
+        # The server's own words. A history of 50 MB takes too long to make.
+        await client.get_workflow_handle(run.run_id).terminate(
+            reason="Workflow history size exceeds limit."
+        )
+        with pytest.raises(errors.LimitExceeded, match="Lower `activities`"):
+            await run
 
 
 async def test_an_activity_that_never_ends_does_not_stop_the_hand_over(client):

@@ -1,12 +1,15 @@
 import itertools
 import threading
+import time
 import uuid
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import anyio
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from temporalio.client import WorkflowHistory
 
 from noetic import (
@@ -25,16 +28,16 @@ from noetic import (
     loop,
     run_code,
     schedule,
-    spawn,
     tool,
     with_context,
 )
 from noetic.journal import MemoryJournal
+from noetic.mcp import mcp_server, mcp_tools
+from noetic.otel import Tracing
 from noetic.temporal import TemporalLimits, TemporalRunner, TemporalWorker
 from noetic.testing import ScriptedModel
 from tests.support.temporal import histories, serving
-
-SAMPLE = Path(__file__).with_name("history-v1.json")
+from tests.temporal import sample
 
 
 @run_code
@@ -183,14 +186,6 @@ async def test_a_read_that_was_given_up_takes_no_message(client):
         assert await runner.run(impatient, None) == 1
 
 
-RACES = for_each(
-    in_parallel(
-        [in_parallel([hang, hang], merge=sum), spawn(hang, timeout=60), add_one], mode="race"
-    )
-)
-STORY = [RACES, run_code(sum, pure=True), add_one, ask(lambda n: f"Is it {n}?")]
-
-
 async def test_cancelled_paths_replay_in_the_same_order_every_time(client):
     @run_code(pure=True)
     async def contend(n: int, ctx) -> int:
@@ -210,8 +205,8 @@ async def test_cancelled_paths_replay_in_the_same_order_every_time(client):
 
 
 async def test_a_stored_history_replays_and_a_newer_format_is_refused(client):
-    worker = TemporalWorker(client, [STORY], task_queue="unused")
-    history = WorkflowHistory.from_json("sample", SAMPLE.read_text())
+    worker = TemporalWorker(client, [sample.STORY], task_queue="unused")
+    history = WorkflowHistory.from_json("sample", sample.FILE.read_text())
     await worker.replay(history)
     start = history.events[0].workflow_execution_started_event_attributes.input.payloads[0]
     start.data = start.data.replace(b'"version":1', b'"version":2')
@@ -362,6 +357,47 @@ async def test_async_listeners_hear_each_event_once_although_the_workflow_replay
     assert [e.output for e in heard if isinstance(e, events.StepCompleted)] == [1, 2]
 
 
+async def test_a_workflow_that_stalls_once_is_tried_again_and_repeats_nothing(client):
+    ran, stalls = [], [2.5]
+
+    @run_code(pure=True)
+    def stall(n: int) -> int:
+        if stalls:
+            time.sleep(stalls.pop())
+        return n
+
+    note = run_code(lambda n: ran.append(n) or n + 1, id="note")
+    steps = [note, stall, note]
+    async with serving(client, steps) as runner:
+        run = await runner.start(steps, 0)
+        assert await run == 2
+    assert ran == [0, 1]
+    assert "deadlock" in str((await histories(client, run.run_id))[0].events)
+
+
+async def test_tracing_gives_the_spans_inside_activities(client):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    talk = call_model(id="talk", model=ScriptedModel(lambda request: "ok"))
+    steps = [talk, run_code(lambda text, ctx: ctx.run(talk, text))]
+    harness = AgentHarness(listeners=[Tracing(tracer_provider=provider)])
+    async with serving(client, steps, harness=harness) as runner:
+        run = await runner.start(steps, "hi")
+        await run
+    spans = exporter.get_finished_spans()
+    assert [span.name for span in spans] == ["chat scripted", "chat scripted", "call_model talk"]
+    assert {span.attributes["noetic.run.id"] for span in spans} == {run.run_id}
+
+
+async def test_a_worker_calls_the_mcp_tools_that_it_connected_to(client):
+    model = ScriptedModel([ToolCall.of("add_one", input=1), "two"])
+    async with mcp_tools(mcp_server([add_one])) as tools:
+        agent = call_model(model=model, tools=tools)
+        async with serving(client, agent) as runner:
+            assert await runner.run(agent, "1 + 1?") == "two"
+    assert model.requests[1].items[-1].text == "2"
+
+
 async def test_a_worker_serves_until_it_is_cancelled(client):
     queue = uuid.uuid4().hex
     worker = TemporalWorker(client, [add_one], task_queue=queue)
@@ -387,5 +423,7 @@ async def test_mistakes_in_the_setup(client):
         await runner.start(add_one, 1, AgentHarness().create_context("live"))
     with pytest.raises(errors.ConfigError, match="unknown options: retries"):
         await runner.start(add_one, 1, retries=1)
+    with pytest.raises(errors.ConfigError, match="The budget of the run"):
+        await runner.start(add_one, 1, budget=5)
     with pytest.raises(errors.ConfigError, match="activities"):
         TemporalLimits(activities=0)
