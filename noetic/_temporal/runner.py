@@ -9,7 +9,7 @@ from noetic._harness.harness import RunOptions
 from noetic._harness.root import RootContext
 from noetic._runtime.channels import Envelope, check_message
 from noetic._runtime.run import new_run_id
-from noetic._steps.base import AnyStep, I, O, O_co, Steps, as_step
+from noetic._steps.base import AnyStep, I, O, O_co, Steps, as_step, check_known
 from noetic._steps.context import Context
 from noetic._temporal import messages
 from noetic._temporal.limits import TemporalLimits
@@ -144,6 +144,7 @@ class TemporalRunner:
     def __init__(
         self, client: Client, *, task_queue: str, limits: TemporalLimits | None = None
     ) -> None:
+        bounds.one_of(limits, "The runner's limits", None, TemporalLimits)
         self._client = client
         self._task_queue = task_queue
         self._limits = limits or TemporalLimits()
@@ -170,13 +171,7 @@ class TemporalRunner:
         `ctx` gives the conversation, state and ids to start from, and afterwards shows what the
         run left.
         """
-        if unknown := options.keys() - RunOptions.__optional_keys__:
-            listed = ", ".join(sorted(unknown))
-            raise ConfigError(
-                f"The run got unknown options: {listed}.",
-                code="UNKNOWN_OPTION",
-                hint=f"The options are {', '.join(RunOptions.__annotations__)}.",
-            )
+        check_known(options, RunOptions.__optional_keys__, "The run")
         run_id = options.get("run_id")
         run = self.handle(steps, new_run_id() if run_id is None else run_id, ctx)
         step, root = run._step, run._root

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
-from types import FunctionType, GenericAlias, MappingProxyType, MethodType
-from typing import Any, TypeAlias
+from types import FunctionType, GenericAlias, MappingProxyType, MethodType, NoneType, UnionType
+from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
 from noetic._runtime.outcomes import Failure
 from noetic._runtime.storable import Unstorable, round_trip
@@ -26,6 +26,7 @@ from noetic._values.errors import ConfigError, NoeticError
 Shape: TypeAlias = Any
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_FORMS: dict[object, str] = {Union: "union", UnionType: "union", Literal: "literal"}
 _STANDARD = ("builtins", "typing", "datetime", "decimal", "uuid", "pathlib")
 # Only these are sent field by field. A model, which holds keys, never is.
 _DESCRIPTIONS = ("noetic._values.", "noetic._steps.", "noetic._runtime.")
@@ -71,8 +72,12 @@ class Shapes:
             return [kind.__name__, *each(thing)]
         if kind in (dict, MappingProxyType):
             return ["dict", *(each(pair) for pair in thing.items())]
+        if thing is ...:
+            return ["..."]
         if kind is GenericAlias:
             return ["generic", *each((thing.__origin__, *thing.__args__))]
+        if tag := _FORMS.get(get_origin(thing)):
+            return [tag, *each(None if part is NoneType else part for part in get_args(thing))]
         if isinstance(thing, NoeticError):
             return ["error", encode(Failure.of(thing), Failure)]
         if isinstance(thing, type | FunctionType | RunCode) and _library(*_address(thing)) is thing:
@@ -111,6 +116,11 @@ class Shapes:
                 return {self.rebuild(key): self.rebuild(held) for key, held in pairs}
             case ["generic", origin, *arguments]:
                 return GenericAlias(self.rebuild(origin), tuple(map(self.rebuild, arguments)))
+            case ["..."]:
+                return ...
+            case ["union" | "literal" as tag, *parts]:
+                form: Any = Union if tag == "union" else Literal
+                return form[tuple(map(self.rebuild, parts))]
             case ["error", text]:
                 return decode(text, Failure).restore()
             case ["library", module, name]:

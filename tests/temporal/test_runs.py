@@ -4,6 +4,7 @@ import time
 import uuid
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import anyio
 import pytest
@@ -270,6 +271,9 @@ class Shop:
     def price(self, item: str) -> int:
         return len(item)
 
+    def sizes(self, item):
+        return (len(item),)
+
 
 SHOP = Shop()
 
@@ -283,6 +287,9 @@ async def test_code_made_during_a_run(client):
                 return run_code(partial(SHOP.price))
             case "method":
                 return run_code(SHOP.price)
+            case "typed":
+                declared = {"input_type": Literal["typed"], "output_type": tuple[int, ...] | None}
+                return run_code(SHOP.sizes, **declared)
             case "tool":
                 return call_model(model=model, tools=[tool(SHOP.price)])
         return globals()[name] if name == "add_one" else None
@@ -291,6 +298,7 @@ async def test_code_made_during_a_run(client):
     step = conditional(pick)
     async with serving(client, step) as runner:
         assert await runner.run(step, "method") == 6
+        assert await runner.run(step, "typed") == (5,)
         assert await runner.run(step, "tool") == "three"
         assert model.requests[1].items[-1].text == "3"
         for name in ("closure", "partial"):
@@ -425,5 +433,7 @@ async def test_mistakes_in_the_setup(client):
         await runner.start(add_one, 1, retries=1)
     with pytest.raises(errors.ConfigError, match="The budget of the run"):
         await runner.start(add_one, 1, budget=5)
+    with pytest.raises(errors.ConfigError, match="The runner's limits"):
+        TemporalRunner(client, task_queue="unused", limits={"activities": 1})
     with pytest.raises(errors.ConfigError, match="activities"):
         TemporalLimits(activities=0)
