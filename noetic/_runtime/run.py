@@ -12,7 +12,7 @@ from anyio.abc import AsyncBackend
 from anyio.lowlevel import current_token
 
 from noetic._runtime.channels import Channels
-from noetic._runtime.effects import Effects
+from noetic._runtime.effects import Effects, Summary
 from noetic._runtime.emitter import Emitter
 from noetic._steps.base import AnyStep
 from noetic._steps.decide import Decider
@@ -71,6 +71,8 @@ class Run:
     decisions: dict[object, DecisionReply] = field(default_factory=dict)
     # The paths under a replay key that have been paid for and, with a `!`, their failures so far.
     keyed: Counter[str] = field(default_factory=Counter)
+    # The stored summary of each schedule that is going, by its path.
+    summaries: dict[str, Summary] = field(default_factory=dict)
     steps_started: int = 0
     # anyio would look its back end up on each call, which costs as much as a whole step.
     backend: type[AsyncBackend] = field(default_factory=lambda: current_token().backend_class)

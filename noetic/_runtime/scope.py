@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -121,6 +121,12 @@ class Scope:
         for capture in self._captures():
             if capture.sent.pop(message.id, None) is None:
                 capture.received[message.id] = channel.name
+
+    def forget_messages(self, ids: Sequence[str]) -> None:
+        for capture in self._captures():
+            for id in ids:
+                capture.sent.pop(id, None)
+                capture.received.pop(id, None)
 
     def note_keyed(self, counts: Mapping[str, int]) -> None:
         for table in (self.run.keyed, *(capture.keyed for capture in self._captures())):

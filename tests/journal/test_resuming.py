@@ -10,6 +10,7 @@ from noetic import (
     ToolCall,
     ask,
     call_model,
+    channel,
     events,
     for_each,
     in_parallel,
@@ -441,6 +442,50 @@ async def test_a_schedule_keeps_a_bounded_journal_and_carries_on(harness, journa
         sizes.append(await size_of(journal, "r"))
     assert ctx.get(VISITS) == ctx.usage.calls == len(visits) >= 300
     assert sizes[1] < sizes[0] + 30
+
+
+NUMBERS, SUM = channel("numbers", int), State("sum", int, default=0)
+
+
+def sender_and_reader(read, *, reader_interval=60):
+    async def count(_: None, ctx: Context) -> None:
+        ctx.set(VISITS, ctx.get(VISITS) + 1)
+        await ctx.send(NUMBERS, ctx.get(VISITS))
+
+    async def drain(_: None, ctx: Context) -> None:
+        while (number := await ctx.try_recv(NUMBERS)) is not None:
+            ctx.set(SUM, ctx.get(SUM) + number)
+            read.append((number, ctx.get(SUM)))
+
+    sender, reader = run_code(count), run_code(drain)
+    return in_parallel([schedule(sender, interval=60), schedule(reader, interval=reader_interval)])
+
+
+@pytest.mark.virtual_clock
+async def test_schedules_joined_by_a_queue_keep_a_bounded_journal(harness, journal):
+    sizes, read = [], []
+    for minutes in (20, 300):
+        with pytest.raises(StepTimeout):
+            await harness.run(sender_and_reader(read), None, run_id="r", timeout=minutes * 60 - 30)
+        sizes.append(await size_of(journal, "r"))
+    assert len(read) >= 300
+    assert sizes[1] < 2 * sizes[0]
+
+
+@pytest.mark.virtual_clock
+@pytest.mark.parametrize("reader_interval", [25, 60, 130])
+async def test_a_crash_between_two_schedules_neither_loses_nor_doubles_a_message(reader_interval):
+    for writes in range(1, 32):
+        journal, read = CrashingJournal(writes), []
+        harness = AgentHarness(journal=journal)
+        steps = sender_and_reader(read, reader_interval=reader_interval)
+        with pytest.raises(JournalError, match="crashed"):
+            await harness.run(steps, None, run_id="r")
+        journal.writes_left = writes + 40
+        with pytest.raises(JournalError, match="crashed"):
+            await harness.run(steps, None, run_id="r")
+        # A body that was in flight reads again, from the same sum.
+        assert sorted(set(read)) == [(n, n * (n + 1) // 2) for n in range(1, read[-1][0] + 1)]
 
 
 @pytest.mark.virtual_clock
