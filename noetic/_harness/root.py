@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Never, TypeVar
 
 from noetic._runtime import cells
-from noetic._runtime.frame import checked_cell, latest_answers
+from noetic._runtime.frame import checked_cell, latest_answers, name_of
 from noetic._runtime.limits import Abort
 from noetic._runtime.scope import Branch
 from noetic._steps.context import Context, Q
@@ -94,11 +94,11 @@ class RootContext(Context[Any]):
         return latest_answers(self, questions)
 
     def get(self, key: State[T], /) -> T:
-        value: T = cells.read(self.branch.state.get(key.name), key)
+        value: T = cells.read(self.branch.state.get(name_of(key)), key)
         return value
 
     def set(self, key: State[T], value: T, /) -> None:
-        self.branch.state = {**self.branch.state, key.name: checked_cell(key, value)}
+        self.branch.state = {**self.branch.state, name_of(key): checked_cell(key, value)}
 
     def emit(self, value: object, /) -> None:
         if not isinstance(value, Item):

@@ -117,11 +117,11 @@ class Frame(Context[Any]):
         return latest_answers(self, questions)
 
     def get(self, key: State[T], /) -> T:
-        value: T = cells.read(self.scope.branch.state.get(key.name), key)
+        value: T = cells.read(self.scope.branch.state.get(name_of(key)), key)
         return value
 
     def set(self, key: State[T], value: T, /) -> None:
-        self.scope.write({key.name: checked_cell(key, value)})
+        self.scope.write({name_of(key): checked_cell(key, value)})
 
     def emit(self, value: object, /) -> None:
         run = self.scope.run
@@ -179,6 +179,13 @@ class Frame(Context[Any]):
 
     def __repr__(self) -> str:
         return f"<Context at {self.path or '/'}>"
+
+
+def name_of(key: State[Any]) -> str:
+    if not isinstance(key, State):
+        hint = 'Make a key once, like VISITS = State("visits", int, default=0), and pass that.'
+        bounds.one_of(key, "The key of ctx.get or ctx.set", State, hint=hint)
+    return key.name
 
 
 def checked_cell(key: State[T], value: T) -> Live:

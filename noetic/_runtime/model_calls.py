@@ -10,7 +10,8 @@ from typing import Any, Literal, TypeVar
 import anyio
 
 from noetic._runtime.frame import Frame
-from noetic._values import events
+from noetic._steps.functions import resolve
+from noetic._values import bounds, events
 from noetic._values.calls import Delta, ModelCall
 from noetic._values.chat import ChatReply, ChatRequest, Embeddings
 from noetic._values.deciding import DecisionReply
@@ -22,6 +23,13 @@ Reply = TypeVar("Reply", ChatReply, DecisionReply, Embeddings)
 
 def name_of(model: Any) -> str:
     return model if isinstance(model, str) else str(model.name)
+
+
+async def instructions_of(lazy: object, frame: Frame) -> str:
+    instructions: str = await resolve(lazy, frame)
+    if not isinstance(instructions, str):
+        bounds.one_of(instructions, "What instructions returned", str)
+    return instructions
 
 
 def chosen(model: Any, default: Any) -> Any:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import pytest
@@ -18,6 +19,7 @@ from noetic import (
     boolean,
     call_model,
     choice,
+    decide,
     for_each,
     invoke_tool,
     run_code,
@@ -148,3 +150,19 @@ def test_the_default_of_a_state_has_its_type():
         State("n", int, default=None)
     assert State("n", int | None, default=None).default is None
     assert State("n", float, default=0).default == 0
+
+
+@pytest.mark.parametrize("use", [lambda ctx: ctx.get("visits"), lambda ctx: ctx.set("visits", 1)])
+async def test_state_is_not_reached_by_name(use):
+    harness = AgentHarness()
+    with pytest.raises(ConfigError, match=r"'visits'.*State\("):
+        use(harness.create_context())
+    with pytest.raises(ConfigError, match=r"'visits'.*State\("):
+        await harness.run(run_code(lambda _, ctx: use(ctx)), None)
+
+
+@pytest.mark.parametrize("build", [call_model, partial(decide, {"q": boolean("Is it?")})])
+async def test_a_function_that_gives_instructions_gives_text(build):
+    step = build(model=ScriptedModel([]), instructions=lambda ctx: ["Be brief."])
+    with pytest.raises(ConfigError, match="instructions returned is of type list"):
+        await AgentHarness().run(step, "hi")

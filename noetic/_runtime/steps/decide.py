@@ -10,7 +10,7 @@ from noetic._runtime.decision_budgets import ASK_AGAIN, CUT_SHORT, BudgetedCall,
 from noetic._runtime.effects import Effect
 from noetic._runtime.frame import Frame, answers_key
 from noetic._runtime.layers import after_decision
-from noetic._runtime.model_calls import chosen, lend, metered, name_of
+from noetic._runtime.model_calls import chosen, instructions_of, lend, metered, name_of
 from noetic._steps.decide import Decide, Decider
 from noetic._steps.functions import resolve
 from noetic._values import events
@@ -46,7 +46,7 @@ async def run_decide(step: Decide, value: Any, frame: Frame) -> Questions:
     model = chosen(await resolve(step.model, frame), scope.run.models.default_decider)
     subject = Subject(
         "" if value is None else render(value),
-        await resolve(step.instructions, frame),
+        await instructions_of(step.instructions, frame),
         await _selected(step, frame),
     )
     target = DecisionTarget(step, model)

@@ -13,7 +13,7 @@ from noetic._runtime.frame import Frame
 from noetic._runtime.guards import guidance_on
 from noetic._runtime.hooks import having, is_in_hook, piped, try_hook
 from noetic._runtime.layer_state import save_changes
-from noetic._runtime.model_calls import chosen
+from noetic._runtime.model_calls import chosen, instructions_of
 from noetic._runtime.prompts import input_items, view
 from noetic._runtime.text_calls import written_calls
 from noetic._runtime.tool_rounds import run_tools
@@ -60,7 +60,7 @@ async def _converse(step: CallModel, value: Any, frame: Frame) -> Any:
         toolbox(await resolve(step.tools, frame), step.id) if callable(step.tools) else step.tools
     )
     choice = wire_choice(step.tool_choice, tools)
-    instructions = await resolve(step.instructions, frame)
+    instructions = await instructions_of(step.instructions, frame)
     await _log_input(await input_items(step.prompt, value, frame), frame)
 
     usage = NO_USAGE
