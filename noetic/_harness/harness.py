@@ -21,7 +21,7 @@ from noetic._harness.turns import Delivery
 from noetic._layers.memory_store import MemoryStore
 from noetic._runtime.frame import Frame
 from noetic._runtime.limits import Abort
-from noetic._runtime.run import new_run_id
+from noetic._runtime.run import checked_run_id, new_run_id
 from noetic._steps.base import Ctx, I, O, Steps, as_step
 from noetic._steps.context import Context
 from noetic._steps.decide import Decider
@@ -307,7 +307,7 @@ class AgentHarness(Threads):
                 code="INVALID_OPTION",
                 hint="Give them by request: answers={request.id: value}.",
             )
-        launch = self._launch(steps, None, ctx, run_id=run_id, **limits)
+        launch = self._launch(steps, None, ctx, run_id=checked_run_id(run_id), **limits)
         launch.answers = answers or {}
         launch.register()
         return await launch.go()
@@ -394,15 +394,13 @@ class AgentHarness(Threads):
                 code="INVALID_CONTEXT",
                 hint="Make one with harness.create_context(...). In a step, use ctx.run(...).",
             )
-        if run_id is not None and (not isinstance(run_id, str) or not run_id.strip()):
-            raise ConfigError(f"The run id is {run_id!r}.", code="EMPTY_NAME", hint="Give text.")
         return Launch(
             settings=self._settings,
             home=Home.of(self),
             step=as_step(steps, "the run"),
             input=input,
             root=root,
-            run_id=run_id or new_run_id(),
+            run_id=new_run_id() if run_id is None else checked_run_id(run_id),
             timeout=bounds.optional_seconds(timeout, "The run's timeout"),
             budget=optional_budget(budget, "the run") or self._settings.budget,
         )

@@ -182,6 +182,7 @@ class Launch:
             projection=settings.projection,
             store=settings.store,
             previewed=self.previewed,
+            signature=f"@{self.run_id}" if parent else "",
             answers=dict(self.answers or {}),
         )
         ledger = Ledger(parent.ledger if parent else None, self.budget)

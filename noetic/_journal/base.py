@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 
 from noetic._journal import format
 from noetic._journal.answers import check_ids, fitted, open_requests, stored_answers
-from noetic._journal.book import Book, opened, read_header
+from noetic._journal.book import Book, OpenBook, RunDamaged, claimed, opened, read_header
 from noetic._journal.claim import Claim
 from noetic._journal.conversations import hand_on
 from noetic._journal.forking import kept_by_fork
 from noetic._journal.format import Header, dump
-from noetic._journal.inspection import RunDetails, RunInfo, details_of, summary_of
-from noetic._runtime.run import new_run_id
+from noetic._journal.inspection import RunDetails, RunInfo, details_of, summary_of, unreadable
+from noetic._runtime.run import checked_run_id, new_run_id
+from noetic._values import bounds
 from noetic._values.calls import Resources
 from noetic._values.errors import JournalError
 
@@ -52,7 +54,11 @@ class Journal(ABC):
         """Give every run, the newest first."""
         found = []
         for run_id, text in (await self.find(format.HEADER)).items():
-            header = read_header(run_id, text)
+            try:
+                header = read_header(run_id, text)
+            except JournalError as error:
+                found.append(unreadable(run_id, error))
+                continue
             is_claimed = header.status == "running" and await self.is_claimed(run_id)
             found.append(RunInfo(**summary_of(run_id, header, is_claimed)))
         return sorted(found, key=lambda run: (run.created, run.id), reverse=True)
@@ -86,6 +92,8 @@ class Journal(ABC):
             at: A step's path or id. The copy leaves out that step and what followed it.
             new_id: The copy's id. By default it is made up.
         """
+        bounds.one_of(at, "The step to fork at", None, str, hint="Give its id, or its path.")
+        new_id = new_run_id() if new_id is None else checked_run_id(new_id)
         source = await Book.of(self, run_id)
         now = round(time.time(), 3)
         step = source.header.step
@@ -93,7 +101,6 @@ class Journal(ABC):
             version=format.VERSION, status="running", step=step, created=now, updated=now
         )
         entries = {key: source.text(key) for key in kept_by_fork(source, at)}
-        new_id = new_id or new_run_id()
         async with opened(self, new_id) as book:
             if book.entries:
                 raise JournalError(f"There is already a run {new_id!r}. Give the fork another id.")
@@ -101,10 +108,16 @@ class Journal(ABC):
         return new_id
 
     async def delete(self, run_id: str, /) -> None:
-        """Remove a run. Later runs that carry on its conversation keep those turns."""
-        async with opened(self, run_id, must_exist=True) as book:
-            await hand_on(self, book)
-            await book.erase()
+        """Remove a run, even a damaged one. Runs that carry on its conversation keep its turns."""
+        with suppress(RunDamaged):
+            (await Book.of(self, run_id)).require()
+        async with claimed(self, run_id) as claim:
+            with suppress(RunDamaged):
+                await hand_on(self, OpenBook(run_id, await self.read(run_id), claim))
+            await self._erase(run_id, claim)
+
+    async def _erase(self, run_id: str, claim: Claim) -> None:
+        await claim.write(dict.fromkeys(await self.read(run_id)))
 
     def _keep_open(self, resources: Resources) -> None:  # noqa: B027
         """Put there whatever is worth keeping until the harness closes."""

@@ -14,7 +14,8 @@ from anyio.lowlevel import checkpoint
 from typing_extensions import TypeForm
 
 from noetic._journal.claim import Claim
-from noetic._journal.format import HEADER, SUMMARY, VERSION, Header, Record
+from noetic._journal.format import HEADER, SUMMARY, VERSION, Header, Record, StoredSummary
+from noetic._runtime.run import checked_run_id
 from noetic._values.codec import decode
 from noetic._values.errors import JournalError
 
@@ -45,7 +46,7 @@ class Book:
 
     @classmethod
     async def of(cls, journal: Journal, run_id: str) -> Book:
-        return cls(run_id, await journal.read(run_id))
+        return cls(run_id, await journal.read(checked_run_id(run_id)))
 
     def require(self) -> None:
         if not self.entries:
@@ -80,6 +81,9 @@ class Book:
         found = [(path, self.load(path, Record)) for path in self.paths()]
         return dict(sorted(found, key=lambda pair: pair[1].n))
 
+    def summaries(self) -> dict[str, StoredSummary]:
+        return {key: self.load(key, StoredSummary) for key in self.entries if key.endswith(SUMMARY)}
+
 
 class OpenBook(Book):
     """A claimed run. Writes that come together share one commit."""
@@ -107,9 +111,6 @@ class OpenBook(Book):
             if batch or self._failure:
                 async with self._turn:
                     await self._commit(batch)
-
-    async def erase(self) -> None:
-        await self._claim.write(dict.fromkeys(self.entries))
 
     def _write_at_once(self, batch: dict[str, str | None]) -> bool:
         """Skip the shield and the lock if the store is quick, and no path could share a commit."""
@@ -186,19 +187,29 @@ class RunTaken(JournalError):
     """Someone else has the run."""
 
 
+class RunDamaged(JournalError):
+    """What is stored is not what was written."""
+
+
 @asynccontextmanager
 async def opened(
     journal: Journal, run_id: str, *, must_exist: bool = False
 ) -> AsyncIterator[OpenBook]:
     if must_exist:  # Before the claim, which would make a journal at a mistyped path.
         (await Book.of(journal, run_id)).require()
+    async with claimed(journal, run_id) as claim:
+        yield OpenBook(run_id, await journal.read(run_id), claim)
+
+
+@asynccontextmanager
+async def claimed(journal: Journal, run_id: str) -> AsyncIterator[Claim]:
     if (claim := await journal.claim(run_id)) is None:
         raise RunTaken(
             f"The run {run_id!r} is already going: another process or task has claimed it. "
             "Try again when that one has stopped."
         )
     try:
-        yield OpenBook(run_id, await journal.read(run_id), claim)
+        yield claim
     finally:
         with anyio.CancelScope(shield=True):
             await claim.release()
@@ -218,10 +229,10 @@ def read_header(run_id: str, text: str) -> Header:
     return header
 
 
-def damaged(run_id: str, key: str) -> JournalError:
-    return JournalError(
-        f"The run {run_id!r} is damaged: its entry {key!r} cannot be read. "
-        "Restore the journal from a backup, or use another run id."
+def damaged(run_id: str, key: str) -> RunDamaged:
+    return RunDamaged(
+        f"The run {run_id!r} is damaged: its entry {key!r:.200} cannot be read. "
+        "Restore the journal from a backup, or delete the run."
     )
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from noetic._journal.book import Book, OpenBook, damaged, opened
+from noetic._journal.book import Book, OpenBook, RunDamaged, damaged, opened
 from noetic._journal.format import END, ENDS_WITH, FOLLOWS, START, End, Start, dump
 from noetic._runtime.fingerprints import digest
 from noetic._values.items import Item, Message
@@ -74,9 +75,10 @@ async def _copy_to_followers(journal: Journal, book: Book, name: str) -> None:
     for run_id in await journal.find(FOLLOWS + name):
         start = book.load(START, Start)
         turns = (*start.items, *book.load(END, End).changes.items)
-        async with opened(journal, run_id) as follower:
-            own = follower.get(START, Start)
-            if own is not None and own.follows == name:
-                longer = replace(own, follows=start.follows, items=(*turns, *own.items))
-                link = {FOLLOWS + start.follows: "1"} if start.follows else {}
-                await follower.write({START: dump(longer), FOLLOWS + name: None, **link})
+        with suppress(RunDamaged):  # It is lost already.
+            async with opened(journal, run_id) as follower:
+                own = follower.get(START, Start)
+                if own is not None and own.follows == name:
+                    longer = replace(own, follows=start.follows, items=(*turns, *own.items))
+                    link = {FOLLOWS + start.follows: "1"} if start.follows else {}
+                    await follower.write({START: dump(longer), FOLLOWS + name: None, **link})

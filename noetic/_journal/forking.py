@@ -6,30 +6,29 @@ import re
 
 from noetic._journal import format
 from noetic._journal.book import Book
-from noetic._journal.format import segments
+from noetic._journal.format import Record, StoredSummary, segments
 from noetic._steps.base import path_segment
 from noetic._values.errors import JournalError
 
 
 def kept_by_fork(book: Book, step: str | None) -> list[str]:
     """Keep what came before the step, and what ran beside it in other parallel paths."""
-    records = book.records()
+    records, summaries = book.records(), book.summaries()
     own = (format.START, format.OUTLINE, format.FOLLOWS)
     keys = [key for key in book.entries if key.startswith(own)]
-    summaries = [key for key in book.entries if key.endswith(format.SUMMARY)]
     if step is None:
         return [*keys, *records, *summaries]
-    path = _path_of(step, book, [*records, *summaries])
-    inside = [record.n for key, record in records.items() if _is_within(key, path)]
-    first = min(inside, default=float("inf"))
+    entries: dict[str, Record | StoredSummary] = {**records, **summaries}
+    path = _path_of(step, book, list(entries))
+    first = min(entry.n for key, entry in entries.items() if _is_within(key, path))
     # Once a channel has been read, another path's later work may depend on this step.
     has_crossed = any(r.kind == "receive" and r.n >= first for r in records.values())
-    keys += [
+    has_crossed |= any(s.changes.received and s.n >= first for s in summaries.values())
+    return keys + [
         key
-        for key, record in records.items()
-        if record.n < first or (not has_crossed and _is_beside(key, path))
+        for key, entry in entries.items()
+        if entry.n < first or (not has_crossed and _is_beside(key, path))
     ]
-    return keys + [key for key in summaries if not _is_within(key, path)]
 
 
 def _path_of(step: str, book: Book, paths: list[str]) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from noetic._runtime.cells import Stored
 from noetic._runtime.changes import Changes
+from noetic._runtime.effects import Summary
 from noetic._runtime.outcomes import Failure, Outcome
 from noetic._values.codec import adapter, decode
 from noetic._values.errors import JournalError
@@ -88,6 +89,13 @@ class Record:
     @property
     def outcome(self) -> Outcome:
         return Outcome(json=json.dumps(self.value), failure=self.failure, changes=self.changes)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSummary(Summary):
+    """`n` is its place among the records."""
+
+    n: int
 
 
 def dump_record(

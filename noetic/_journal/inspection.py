@@ -10,11 +10,12 @@ from urllib.parse import unquote
 from noetic._journal.answers import open_requests, stored_answers
 from noetic._journal.book import Book
 from noetic._journal.format import END, START, SUMMARY, End, Header, Record, Start, segments
-from noetic._runtime.effects import Summary
 from noetic._values.pauses import PauseRequest
 from noetic._values.usage import NO_USAGE, Usage
 
-RunStatus: TypeAlias = Literal["running", "interrupted", "paused", "failed", "completed"]
+RunStatus: TypeAlias = Literal[
+    "running", "interrupted", "paused", "failed", "completed", "unreadable"
+]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +25,7 @@ class RunInfo:
     Attributes:
         id: Its run id.
         status: `interrupted` means that it was killed, cancelled or forked, and nobody has it.
+            An `unreadable` run is damaged or in a newer format, and has only `id` and `error`.
         step: The id of the step that it runs.
         created: When it first started, in seconds since 1970.
         updated: When it last started or stopped.
@@ -102,6 +104,11 @@ def summary_of(run_id: str, header: Header, is_claimed: bool) -> dict[str, Any]:
     return {"id": run_id, "status": status, "error": header.error, **kept}
 
 
+def unreadable(run_id: str, error: Exception) -> RunInfo:
+    blanks: dict[str, Any] = {"step": "", "created": 0.0, "updated": 0.0, "usage": NO_USAGE}
+    return RunInfo(id=run_id, status="unreadable", error=str(error), **blanks)
+
+
 def details_of(book: Book, is_claimed: bool) -> RunDetails:
     fields = summary_of(book.run_id, book.header, is_claimed)
     requests, answers = open_requests(book).values(), stored_answers(book)
@@ -124,9 +131,8 @@ class _Tree:
         self._records = book.records()
         self._waiting = dict.fromkeys(request.path for request in requests)
         self._earlier_rounds = {
-            key.removesuffix(SUMMARY): book.load(key, Summary).changes.usage
-            for key in book.entries
-            if key.endswith(SUMMARY)
+            key.removesuffix(SUMMARY): summary.changes.usage
+            for key, summary in book.summaries().items()
         }
         self._children: dict[str, dict[str, str]] = {}
         for path in (*self._records, *self._earlier_rounds, *self._waiting):

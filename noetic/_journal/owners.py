@@ -11,15 +11,18 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
 
 class Owner:
-    def __init__(self, journal: Path, lease: float) -> None:
+    """It calls `chore`, in its own thread, each time that it renews its lease."""
+
+    def __init__(self, journal: Path, lease: float, chore: Callable[[], None]) -> None:
         self.name = os.urandom(8).hex()
         self._file = _file_of(journal, self.name)
-        self._lease = lease
+        self._lease, self._chore = lease, chore
         self._stopped = threading.Event()
         self._lock = sqlite3.connect(self._file, isolation_level=None, check_same_thread=False)
         try:
@@ -44,6 +47,7 @@ class Owner:
         while not self._stopped.wait(self._lease / 3):
             with suppress(OSError):
                 self._renew()
+            self._chore()
 
 
 def is_alive(journal: Path, name: str) -> bool:
@@ -71,4 +75,5 @@ def _is_locked(file: Path) -> bool:
 
 
 def _file_of(journal: Path, name: str) -> Path:
-    return journal.with_name(f"{journal.name}-owner-{name}")
+    """The name was read from the journal, and may be damaged."""
+    return journal.with_name(f"{journal.name}-owner-{name if name.isalnum() else ''}")

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import anyio
 
 from noetic._journal.book import OpenBook
-from noetic._journal.format import REQUESTS, SUMMARY, Record, dump, dump_record
+from noetic._journal.format import REQUESTS, SUMMARY, Record, StoredSummary, dump, dump_record
+from noetic._runtime.channels import Channels
 from noetic._runtime.effects import DirectEffects, Effect, Halt, Summary
 from noetic._runtime.fingerprints import fingerprint, what_changed
 from noetic._runtime.frame import Frame
@@ -25,11 +26,16 @@ T = TypeVar("T")
 
 
 class RecordingEffects(Recorder, DirectEffects):
-    def __init__(self, book: OpenBook) -> None:
+    def __init__(self, book: OpenBook, channels: Channels) -> None:
         super().__init__()
         self._book = book
         self._stored = book.records()
-        self._count = max((record.n for record in self._stored.values()), default=0)
+        entries: list[Record | StoredSummary] = [*self._stored.values(), *book.summaries().values()]
+        self._count = max((entry.n for entry in entries), default=0)
+        # Paths resume in any order, so a reader could take what another has yet to replay.
+        for entry in entries:
+            for message_id, name in entry.changes.received.items() if entry.changes else ():
+                channels.pipe(name, "queue").set_aside(message_id)
         self._asked = {r.path: r for r in book.get(REQUESTS, list[PauseRequest]) or ()}
 
     def perform(self, effect: Effect[T], frame: Frame, /) -> Awaitable[T]:
@@ -43,8 +49,10 @@ class RecordingEffects(Recorder, DirectEffects):
 
     async def save_summary(self, frame: Frame, summary: Summary, /) -> None:
         rounds = frame.path + "["
+        self._count += 1
+        stored = StoredSummary(summary.rounds, summary.next_at, summary.changes, self._count)
         with _halting():
-            writes: dict[str, str | None] = {frame.path + SUMMARY: dump(summary)}
+            writes: dict[str, str | None] = {frame.path + SUMMARY: dump(stored)}
             writes |= dict.fromkeys(key for key in self._book.entries if key.startswith(rounds))
             if any(path.startswith(rounds) for path in self._asked):  # They would seem open again.
                 self._asked = {p: r for p, r in self._asked.items() if not p.startswith(rounds)}
@@ -77,7 +85,10 @@ class RecordingEffects(Recorder, DirectEffects):
         attempt = await Attempt.of(to_do, frame)
         if is_recorded(attempt, effect, frame):
             outcome = attempt.outcome(effect, key)
-            text = self._dump(effect, given, began, outcome, 0, starts)
+            try:
+                text = self._dump(effect, given, began, outcome, 0, starts)
+            except JournalError as error:
+                raise Halt(JournalError(error.message, path=key)) from error
             await self._write(key, {key: None, failure_key if outcome.failure else key: text})
         if attempt.error is not None:
             raise attempt.error

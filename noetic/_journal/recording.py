@@ -76,7 +76,7 @@ async def run_recorded(
                 format.OUTLINE: dump(outline),
             }
             await write_start(journal, book, start, others)
-        run.effects = RecordingEffects(book)
+        run.effects = RecordingEffects(book, run.channels)
         if header.status == "completed":
             return await interpret(value, frame)
         return await _carry_on(book, header, step, value, frame, interpret)

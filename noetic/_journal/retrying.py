@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from noetic._journal.book import Book
 from noetic._journal.format import Record, dump
-from noetic._values.errors import InvalidOutput, ModelRefused, NoeticError, RaceLost
+from noetic._runtime.decision_budgets import CUT_SHORT
+from noetic._values.errors import BudgetExceeded, InvalidOutput, ModelRefused, NoeticError, RaceLost
 
 _KEYED_FAILURE = re.compile(r"^(/@key:.*)!\d+$")
 
@@ -23,18 +24,35 @@ def without_failure(book: Book, error: BaseException) -> dict[str, str | None]:
     }
     # These replies were recorded whole, and then found to be of no use.
     for cause in causes:
-        if isinstance(cause, InvalidOutput | ModelRefused):
-            rounds = [path for path in records if path.rpartition("#")[0] == f"{cause.path}/@model"]
-            dropped |= {path: records[path] for path in rounds[-1:]}
+        if isinstance(cause, InvalidOutput | ModelRefused | BudgetExceeded):
+            for path in _replies(records, cause.path)[-1:]:
+                if not isinstance(cause, BudgetExceeded) or _was_cut(records[path]):
+                    dropped[path] = records[path]
     for path, record in records.items():
         loop, is_verdict, _ = path.rpartition("/@on_error#")
         if is_verdict and any(p.startswith(loop) and r.n < record.n for p, r in dropped.items()):
             dropped[path] = record
     writes: dict[str, str | None] = dict.fromkeys(dropped)
     for path, record in dropped.items():
+        writes[f"{path}/@budget#0"] = None  # The budget may be another one by then.
         if record.started:  # It is `at_most_once`, so only a person may have it run again.
             writes[_KEYED_FAILURE.sub(r"\1", path)] = dump(_in_doubt(record))
     return writes
+
+
+def _replies(records: dict[str, Record], step_path: str | None) -> list[str]:
+    return [
+        path
+        for path, record in records.items()
+        if record.kind in ("model", "decision")
+        and step_path in (path, path.rpartition("/@")[0])
+        and record.failure is None
+    ]
+
+
+def _was_cut(reply: Record) -> bool:
+    reasons = [each.get("reason") for each in reply.value.get("judgements", {}).values()]
+    return reply.value.get("stop_reason") == "length" or CUT_SHORT.reason in reasons
 
 
 def _in_doubt(record: Record) -> Record:

@@ -6,7 +6,6 @@ import os
 import sqlite3
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -17,12 +16,12 @@ from noetic._journal import owners, sqlite_rows
 from noetic._journal.base import Journal
 from noetic._journal.book import lost_claim
 from noetic._journal.claim import Claim
-from noetic._journal.sqlite_file import FORMAT, OpenFile, in_thread
+from noetic._journal.sqlite_file import FORMAT, OpenFile, clean_up, in_thread
 from noetic._values import bounds
 from noetic._values.bounds import Duration
 from noetic._values.calls import Resources
 from noetic._values.errors import JournalError
-from noetic._values.sqlite_files import SQLiteFile, is_busy
+from noetic._values.sqlite_files import SQLiteFile, is_busy, transaction
 
 # A commit that is this quick, in seconds, and this small, in characters, is made on the event
 # loop: a trip to a thread would cost about as much as the commit.
@@ -86,6 +85,11 @@ class SQLiteJournal(Journal):
     def __repr__(self) -> str:
         return f"SQLiteJournal({str(self.path)!r})"
 
+    async def _erase(self, run_id: str, claim: Claim) -> None:
+        """The run is not read, since it may be damaged, nor unpacked, which would take room."""
+        assert isinstance(claim, _SQLiteClaim)
+        await in_thread(lambda: self._open.use(claim.erase))
+
     def _keep_open(self, resources: Resources) -> None:
         resources.get(self._hold)
 
@@ -107,7 +111,7 @@ class _Hold:
         file.users.add(self)
 
     async def aclose(self) -> None:
-        await in_thread(lambda: self._file.leave(self))
+        await clean_up(lambda: self._file.leave(self))
 
 
 class _SQLiteClaim(Claim):
@@ -124,8 +128,9 @@ class _SQLiteClaim(Claim):
         journal, run_id = self._journal, self._run_id
         if self._is_released:
             return False
-        owner = self._open.owner = self._open.owner or owners.Owner(journal.path, journal._lease)
-        self._token = f"{owner.name}.{os.urandom(4).hex()}"
+        if self._open.owner is None:
+            self._open.owner = owners.Owner(journal.path, journal._lease, self._open.clear_claims)
+        self._token = f"{self._open.owner.name}.{os.urandom(4).hex()}"
         with self._open.unsynced(database):
             if held := _claim_on(database, run_id):
                 if journal._stands(held):
@@ -164,7 +169,13 @@ class _SQLiteClaim(Claim):
 
     async def release(self) -> None:
         self._is_released = True
-        await in_thread(self._release)
+        await clean_up(self._release)
+
+    def erase(self, database: sqlite3.Connection) -> None:
+        with transaction(database):
+            if _claim_on(database, self._run_id) != self._token:
+                raise lost_claim(self._run_id)
+            sqlite_rows.erase(database, self._number)
 
     def _commit(self, entries: Mapping[str, str | None]) -> None:
         if self._token not in self._open.users:
@@ -187,25 +198,25 @@ class _SQLiteClaim(Claim):
 
     def _release(self) -> None:
         try:
-            self._open.use(partial(self._give_up, packs=self._rows is not None))
-        except JournalError:  # There may be no room to pack it.
-            with suppress(JournalError):
-                self._open.use(partial(self._give_up, packs=False))
+            self._open.use(self._give_up)
+        except JournalError:  # The file is locked, or there is no room to pack the run.
+            self._open.unreleased.append(self._token)
+            self._open.clear_claims()
         finally:
             self._open.leave(self._token)
 
-    def _give_up(self, database: sqlite3.Connection, *, packs: bool) -> None:
+    def _give_up(self, database: sqlite3.Connection) -> None:
         with self._open.unsynced(database):
             if _claim_on(database, self._run_id) != self._token:
                 return
             if sqlite_rows.is_empty(database, self._number):
                 database.execute("DELETE FROM runs WHERE number = ?", [self._number])
                 return
-            if packs:
+            if self._rows is not None:
                 sqlite_rows.pack(database, self._number)
             database.execute("UPDATE runs SET claim = NULL WHERE number = ?", [self._number])
 
 
 def _claim_on(database: sqlite3.Connection, run_id: str) -> str | None:
-    row = database.execute("SELECT claim FROM runs WHERE id = ?", [run_id]).fetchone()
+    row = database.execute("SELECT '' || claim FROM runs WHERE id = ?", [run_id]).fetchone()
     return None if row is None else row[0]

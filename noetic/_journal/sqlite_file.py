@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -35,6 +37,8 @@ FORMAT = FileFormat(
 
 # Threads of its own, so that plain steps that fill anyio's pool cannot hold up the journal.
 _THREADS: RunVar[anyio.CapacityLimiter] = RunVar("noetic_journal_threads")
+# The files that are open, and the process that opened each.
+_OPENED: dict[OpenFile, tuple[Path, int]] = {}
 
 
 class OpenFile:
@@ -46,10 +50,12 @@ class OpenFile:
         self.lock = threading.Lock()  # It guards all that follows.
         self.users: set[object] = set()
         self.owner: owners.Owner | None = None
+        self.unreleased: list[str] = []
         self._database: sqlite3.Connection | None = None
 
     def use(self, work: Callable[[sqlite3.Connection], T], *, create: bool = False) -> T | None:
         """Do it, waiting for other programs. Gives `None` if there is no journal yet."""
+        self._refuse_if_forked()
         deadline, pause = time.monotonic() + self.file.lock_timeout, 0.0005
         while True:
             with self.lock:
@@ -69,6 +75,15 @@ class OpenFile:
             self.users.discard(user)
             self._close_if_idle()
 
+    def clear_claims(self) -> None:
+        """Try again to give up claims, which others respect for as long as this owner lives."""
+        if self.unreleased:
+            with self.lock, suppress(sqlite3.Error):
+                while self.unreleased and self._database is not None:
+                    clear = "UPDATE runs SET claim = NULL WHERE claim = ?"
+                    self._database.execute(clear, [self.unreleased[0]])
+                    del self.unreleased[0]
+
     @contextmanager
     def unsynced(self, database: sqlite3.Connection) -> Iterator[None]:
         """A transaction that a power cut may undo, whole, with no harm."""
@@ -86,6 +101,16 @@ class OpenFile:
             if self._database is not None:
                 self._database.close()
             self.owner = self._database = None
+            _OPENED.pop(self, None)
+
+    def _refuse_if_forked(self) -> None:
+        """SQLite in a forked child believes that it has its parent's locks, and loses commits."""
+        for path, process in list(_OPENED.values()):
+            if process != os.getpid() and path == self.file.path:
+                raise self.file.fault(
+                    "was open when this process was forked, so it is not safe to use here",
+                    'Start processes with multiprocessing.get_context("spawn"), or fork earlier.',
+                )
 
     def _connect(self, create: bool) -> sqlite3.Connection | None:
         if not create and not self.file.size():
@@ -111,6 +136,7 @@ class OpenFile:
         except BaseException:
             database.close()
             raise
+        _OPENED[self] = self.file.path, os.getpid()
         return database
 
 
@@ -120,3 +146,12 @@ async def in_thread(work: Callable[[], T]) -> T:
     with anyio.CancelScope(shield=True):
         result = await anyio.to_thread.run_sync(work, limiter=threads)
     return result
+
+
+async def clean_up(work: Callable[[], None]) -> None:
+    """Do it even under asyncio's own cancellation, which ignores shields. It may be done twice."""
+    try:
+        await in_thread(work)
+    except anyio.get_cancelled_exc_class():
+        work()
+        raise

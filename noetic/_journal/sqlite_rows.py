@@ -47,15 +47,18 @@ def find(database: sqlite3.Connection, key: str) -> dict[str, str]:
         f" WHERE {FINDABLE} AND key = ?"
     )
     rows = database.execute(query, [key]).fetchall()
-    for run_id, text, crc in rows:
-        if crc != _checksum(key, text):
-            raise damaged(run_id, key)
-    return {run_id: text for run_id, text, _ in rows}
+    # A damaged text is given as an empty one, so that one run does not hide the others.
+    return {str(id): text if crc == _checksum(key, text) else "" for id, text, crc in rows}
 
 
 def is_empty(database: sqlite3.Connection, run: int) -> bool:
     query = f"SELECT 1 {_OWN} UNION ALL SELECT 1 FROM packs WHERE run = ?1 LIMIT 1"
     return not database.execute(query, [run]).fetchall()
+
+
+def erase(database: sqlite3.Connection, run: int) -> None:
+    database.execute(f"DELETE {_OWN}", [run])
+    database.execute("DELETE FROM packs WHERE run = ?", [run])
 
 
 def pack(database: sqlite3.Connection, run: int) -> None:

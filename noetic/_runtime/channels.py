@@ -50,6 +50,7 @@ class Pipe:
         self.writers: Line = Line()
         self._subscriptions: dict[Subscription, None] = {}
         self._taken_early: set[str] = set()
+        self._set_aside: set[str] = set()
 
     def has_room(self, capacity: int) -> bool:
         return self.mode != "queue" or len(self.messages) < capacity
@@ -73,8 +74,17 @@ class Pipe:
         self.writers.nudge()
         return self.messages.popleft()
 
+    def set_aside(self, message_id: str) -> None:
+        """Withdraw a message now, for a read that is replayed later."""
+        if message_id not in self._set_aside:
+            self.withdraw(message_id)
+            self._set_aside.add(message_id)
+
     def withdraw(self, message_id: str) -> None:
         """Replay a read, which may come before the replay of its send."""
+        if message_id in self._set_aside:
+            self._set_aside.remove(message_id)
+            return
         for index, message in enumerate(self.messages):
             if message.id == message_id:
                 del self.messages[index]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Awaitable
 from typing import Any, assert_never
+from urllib.parse import quote
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -106,8 +108,10 @@ async def _observe(step: StepKind, value: Any, frame: Frame) -> Any:
     """Run a step with its events, its replay key and its items."""
     if step.replay_key is not None:
         try:
-            frame.path = KEYED + path_segment(step.replay_key(value, frame))
+            frame.path = _keyed_path(step.replay_key(value, frame))
         except Exception:
+            if step.kind == "run_code" and step.at_most_once:  # Unrecorded, it could run twice.
+                raise
             logger.warning("%s: replay_key failed; not recording it", frame.path, exc_info=True)
             frame.durable = False
     await frame.scope.run.events.wait_for_reader()
@@ -132,6 +136,13 @@ async def _observe(step: StepKind, value: Any, frame: Frame) -> Any:
         return output
     frame.tell(events.StepFailed, step.id, step.kind, failure)
     raise failure
+
+
+def _keyed_path(key: str) -> str:
+    """A `!` marks a failure's record, and no store takes text that is not valid Unicode."""
+    return KEYED + re.sub(
+        "[!\ud800-\udfff]", lambda found: quote(found[0], errors="surrogatepass"), path_segment(key)
+    )
 
 
 def _emit_items(given: object, frame: Frame) -> None:

@@ -19,7 +19,7 @@ async def send(parent: Frame, channel: Channel[Any], value: object, timeout: flo
     run = frame.scope.run
 
     async def work() -> None:
-        message = Envelope(frame.path, value)
+        message = Envelope(frame.path + run.signature, value)
         await run.channels.send(channel, message, timeout)
         frame.scope.note_sent(channel, message)
 

@@ -20,7 +20,7 @@ from noetic._steps.projection import Projection
 from noetic._values.calls import Resources
 from noetic._values.chat import ChatModel, EmbeddingModel
 from noetic._values.deciding import DecisionModel, DecisionReply
-from noetic._values.errors import InvalidAnswer
+from noetic._values.errors import ConfigError, InvalidAnswer
 from noetic._values.pauses import PauseHandler
 from noetic._values.store import Store
 from noetic._values.usage import Usage
@@ -73,6 +73,8 @@ class Run:
     keyed: Counter[str] = field(default_factory=Counter)
     # The stored summary of each schedule that is going, by its path.
     summaries: dict[str, Summary] = field(default_factory=dict)
+    # Ends the id of each message. A detached run shares channels with runs that have its paths.
+    signature: str = ""
     steps_started: int = 0
     # anyio would look its back end up on each call, which costs as much as a whole step.
     backend: type[AsyncBackend] = field(default_factory=lambda: current_token().backend_class)
@@ -80,3 +82,12 @@ class Run:
 
 def new_run_id() -> str:
     return os.urandom(12).hex()
+
+
+def checked_run_id(given: object) -> str:
+    if not isinstance(given, str) or not given.strip():
+        raise ConfigError(f"The run id is {given!r}.", code="EMPTY_NAME", hint="Give text.")
+    if given.encode(errors="replace").decode() != given:
+        hint = "Give valid Unicode. For a file's name, use ascii(name)."
+        raise ConfigError(f"The run id is {given!r}.", code="INVALID_OPTION", hint=hint)
+    return given

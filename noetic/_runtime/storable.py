@@ -11,6 +11,8 @@ from noetic._values.codec import adapter, explain, type_name
 from noetic._values.question_sets import Questions
 
 _SCALARS = (str, int, bool, type(None))
+# pydantic writes an int of any length, but reads only so many digits.
+_LEAST, _MOST = -(10**4000), 10**4000
 _NOT_DATA = ("callable", "generator", "is-instance", "is-subclass")
 
 
@@ -26,7 +28,8 @@ def round_trip(value: Any, declared: object, *, compact: bool = False) -> tuple[
     """
     try:
         codec = adapter(declared)
-        if type(value) is declared and declared in _SCALARS:
+        is_scalar = type(value) is declared and declared in _SCALARS
+        if is_scalar and (declared is not int or _LEAST < value < _MOST):
             return codec.serializer.to_json(value).decode(), value
         if _holds_iterator(value):
             raise ValueError("encoding it would use it up")

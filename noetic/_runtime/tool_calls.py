@@ -102,6 +102,7 @@ async def call_tool(target: ToolTarget, arguments: str | Mapping[str, object], f
     result_type = str if target.as_text else tool.output_type
     effect = Effect("tool", execute_tool, target, arguments, Any, result_type, tool.at_most_once)
     effect.identity = tool.name
+    frame.durable |= tool.at_most_once  # Even under a step that is not.
     return await frame.scope.run.effects.perform(effect, frame)
 
 

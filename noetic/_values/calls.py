@@ -1,6 +1,7 @@
 """What a run lends to a model for one call."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -28,11 +29,13 @@ class Resources:
         return resource
 
     async def aclose(self) -> None:
-        """Close everything, newest first, even when cancelled."""
+        """Close everything, newest first, even when cancelled or when one of them fails."""
         closing, self._open = self._open, {}
-        while closing:
+        if closing:
             with anyio.CancelScope(shield=True):
-                await closing.popitem()[1].aclose()
+                async with AsyncExitStack() as stack:
+                    for resource in closing.values():
+                        stack.push_async_callback(resource.aclose)
 
 
 @dataclass(frozen=True, slots=True)

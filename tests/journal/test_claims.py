@@ -1,11 +1,14 @@
 """One owner at a time, among real processes."""
 
 import asyncio
+import itertools
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing, suppress
 
 import anyio
 import pytest
@@ -14,7 +17,7 @@ from noetic import AgentHarness, Context, run_code
 from noetic.errors import JournalError
 from noetic.journal import MemoryJournal, SQLiteJournal
 from noetic.testing import check_journal
-from tests.journal.support import ROOT, noting, python
+from tests.journal.support import ROOT, noting, output_of, python
 
 OWNER = """
     import sys
@@ -160,3 +163,59 @@ class Truncating(MemoryJournal):
 async def test_the_contract_catches_a_broken_journal(broken, promise):
     with pytest.raises(AssertionError, match=promise):
         await check_journal(broken())
+
+
+@pytest.mark.parametrize("trip", range(1, 7))
+def test_asyncio_may_cancel_a_run_before_any_trip_to_a_thread(path, monkeypatch, trip):
+    run_sync, trips = anyio.to_thread.run_sync, itertools.count(1)
+
+    def cancelling(*arguments, **options):
+        if next(trips) == trip:
+            asyncio.current_task().cancel()
+        return run_sync(*arguments, **options)
+
+    monkeypatch.setattr(anyio.to_thread, "run_sync", cancelling)
+    harness = AgentHarness(journal=SQLiteJournal(path, survives="crash"))
+    with suppress(asyncio.CancelledError):
+        harness.run_sync(work, "x", run_id="r")
+    monkeypatch.undo()
+    assert set(path.parent.iterdir()) <= {path}
+    assert harness.run_sync(work, "x", run_id="r") == resume(path)
+
+
+async def test_a_claim_that_could_not_be_released_lapses_while_its_owner_lives(path):
+    async def lock(text: str) -> str:
+        other.execute("BEGIN IMMEDIATE")
+        return text
+
+    async with AgentHarness(journal=SQLiteJournal(path, lease=0.6, lock_timeout=0)) as harness:
+        other = sqlite3.connect(path, isolation_level=None)
+        with closing(other), pytest.raises(JournalError, match="is locked"):
+            await harness.run(run_code(lock), "x", run_id="r")
+        with anyio.fail_after(10):
+            while await SQLiteJournal(path).is_claimed("r"):
+                await anyio.sleep(0.02)
+
+
+def test_a_child_that_was_forked_while_the_file_was_open_is_refused(path):
+    program = """
+        import anyio, multiprocessing, sys
+        from noetic import AgentHarness, NoeticError, run_code
+        from noetic.journal import SQLiteJournal
+
+        def child():
+            try:
+                print(AgentHarness(journal=SQLiteJournal(sys.argv[1])).run_sync(run_code(abs), -1))
+            except NoeticError as error:
+                print(error)
+
+        def fork(_: None) -> None:
+            process = multiprocessing.get_context("fork").Process(target=child)
+            process.start()
+            process.join()
+
+        AgentHarness(journal=SQLiteJournal(sys.argv[1])).run_sync(run_code(fork), None)
+        fork(None)
+    """
+    during, after = output_of(program, path).splitlines()
+    assert ('get_context("spawn")' in during, after) == (True, "1")

@@ -21,10 +21,11 @@ from noetic import (
     in_parallel,
     loop,
     run_code,
+    schedule,
     tool,
     until,
 )
-from noetic.errors import InvalidAnswer, JournalError, StepError
+from noetic.errors import ConfigError, InvalidAnswer, JournalError, StepError
 from noetic.journal import SQLiteJournal
 from noetic.testing import ScriptedDecider, ScriptedModel
 from tests.journal.support import CrashingJournal, flattened, noting, paused, size_of
@@ -220,3 +221,40 @@ async def test_an_open_harness_keeps_the_file_open_between_runs_and_then_closes_
         await harness.run(run_code(abs), -1)
         assert path.with_name(f"{path.name}-wal").exists()
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.virtual_clock
+@pytest.mark.parametrize(("at", "first_round"), [("a", 0), ("schedule", 0), ("b", 3)])
+async def test_a_fork_keeps_only_the_rounds_of_a_schedule_that_came_before(
+    harness, journal, at, first_round
+):
+    async def tick(_: str, ctx: Context) -> None:
+        paths.append(ctx.path)
+
+    async def person(request):
+        return next(answers, None)
+
+    paths, gate = [], ask("Go on?", id="gate")
+    rounds = schedule([noting([], "b"), run_code(tick), gate], interval=60)
+    answers = iter("yyy")
+    asking = AgentHarness(journal=journal, on_pause=person)
+    await paused(asking.run([noting([], "a"), rounds], "", run_id="r"))
+    paths.clear()
+    await paused(harness.resume([noting([], "a"), rounds], await journal.fork("r", at=at)))
+    assert paths == [f"/schedule#0[{first_round}]/tick#0"]
+
+
+@pytest.mark.parametrize("run_id", [7, " ", "caf\udce9"])
+async def test_a_run_id_is_valid_text(either, run_id):
+    harness, step = AgentHarness(journal=either), noting([], "a")
+    await harness.run(step, "", run_id="r")
+    for attempt in (
+        lambda: harness.run(step, "", run_id=run_id),
+        lambda: either.inspect(run_id),
+        lambda: either.delete(run_id),
+        lambda: either.fork("r", new_id=run_id),
+    ):
+        with pytest.raises(ConfigError, match="The run id is"):
+            await attempt()
+    with pytest.raises(ConfigError, match="Give its id"):
+        await either.fork("r", at=step)

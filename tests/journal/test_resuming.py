@@ -8,6 +8,7 @@ from noetic import (
     Message,
     State,
     ToolCall,
+    Usage,
     ask,
     call_model,
     channel,
@@ -34,6 +35,7 @@ from noetic.errors import (
     StepTimeout,
 )
 from noetic.journal import Finished
+from noetic.models import ChatReply
 from noetic.testing import ScriptedModel
 from tests.journal.support import CrashingJournal, noting, output_of, paused, size_of
 
@@ -495,3 +497,125 @@ async def test_a_request_of_a_finished_round_is_no_longer_open(harness, journal)
     with pytest.raises(NoeticError, match="Timed out"):
         await harness.resume(steps, "r", answers={request.id: "y"}, timeout=30)
     assert (await journal.inspect("r")).requests == ()
+
+
+async def test_a_reader_cannot_take_a_message_that_another_has_yet_to_replay(harness):
+    async def produce(_: None, ctx: Context) -> None:
+        for number in (1, 2):
+            await ctx.send(NUMBERS, number)
+
+    async def stalling(_: None, ctx: Context) -> int:
+        if not has_read.is_set():
+            await has_read.wait()
+            raise RuntimeError("down")
+        return await ctx.recv(NUMBERS)
+
+    async def quick(_: None, ctx: Context) -> int:
+        number = await ctx.recv(NUMBERS)
+        if has_read.is_set():
+            return number
+        has_read.set()
+        await anyio.sleep_forever()
+
+    async def delay(_: None) -> None:
+        await anyio.wait_all_tasks_blocked()
+
+    has_read = anyio.Event()
+    readers = [run_code(stalling), run_code(delay, durable=False) >> run_code(quick)]
+    steps = run_code(produce) >> in_parallel(readers)
+    with pytest.raises(StepError, match="down"):
+        await harness.run(steps, None, run_id="r")
+    assert await harness.resume(steps, "r") == [2, 1]
+
+
+async def test_a_detached_run_is_heard_though_an_earlier_one_had_its_paths(harness):
+    async def report(number: int, ctx: Context) -> None:
+        await ctx.send(NUMBERS, number)
+
+    async def delegate(_: object, ctx: Context) -> int | None:
+        await harness.detached_spawn(run_code(report), 5, ctx)
+        return await ctx.try_recv(NUMBERS)
+
+    steps = [run_code(delegate), GATE, run_code(delegate)]
+    async with harness:
+        (request,) = await paused(harness.run(steps, None, run_id="r"))
+        assert await harness.resume(steps, "r", answers={request.id: "y"}) == 5
+
+
+async def test_replay_keys_of_any_text_are_kept_apart(either):
+    calls, keys = [], ["a!0", "a", "a%210", "a\0", "caf\udce9", "caf\\udce9"]
+
+    async def note(number: int) -> int:
+        calls.append(number)
+        return number
+
+    each = for_each(run_code(note, replay_key=lambda number, ctx: keys[number]), concurrency=1)
+    numbers = list(range(len(keys)))
+    assert await AgentHarness(journal=either).run(each, numbers * 2) == numbers * 2
+    assert calls == numbers
+
+
+async def test_an_at_most_once_step_whose_replay_key_fails_does_not_run_unrecorded(harness):
+    calls = []
+    step = noting(calls, "pay", at_most_once=True, replay_key=lambda text, ctx: 1 / 0)
+    with pytest.raises(StepError, match="ZeroDivisionError"):
+        await harness.run(step, "")
+    assert calls == []
+
+
+async def test_an_at_most_once_tool_is_recorded_under_a_step_that_is_not(harness):
+    @tool(at_most_once=True)
+    async def pay() -> str:
+        calls.append("pay")
+        return "paid"
+
+    calls, model = [], ScriptedModel([ToolCall("pay"), "Done."] * 2)
+    steps = [call_model(model=model, tools=[pay], durable=False), GATE]
+    (request,) = await paused(harness.run(steps, "x", run_id="r"))
+    await harness.resume(steps, "r", answers={request.id: "y"})
+    assert calls == ["pay"]
+
+
+async def test_a_reply_that_a_budget_cut_short_is_asked_for_again_under_a_larger_one(harness):
+    class Wordy:
+        name = "wordy"
+
+        async def complete(self, request, call):
+            tokens = min(request.params.max_tokens, 500)
+            return ChatReply(
+                items=(Message("assistant", f"{tokens} tokens"),),
+                usage=Usage(calls=1, output_tokens=tokens),
+                model=self.name,
+                stop_reason="stop" if tokens == 500 else "length",
+            )
+
+    step = call_model(model=Wordy())
+    with pytest.raises(BudgetExceeded):
+        await harness.run(step, "x", run_id="r", budget=Budget(tokens=100))
+    assert await harness.resume(step, "r", budget=Budget(tokens=9000)) == "500 tokens"
+
+
+async def emit_broken_text(_: None, ctx: Context) -> None:
+    ctx.emit(Message("assistant", "\ud800"))
+
+
+async def give_long_number(_: None) -> int:
+    return 10**5000
+
+
+def keep_a_tuple(_: None, ctx: Context) -> None:
+    ctx.set(State("anything", object, default=None), (1,))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        run_code(emit_broken_text),
+        run_code(give_long_number),
+        schedule(run_code(keep_a_tuple, pure=True), interval=60),
+    ],
+)
+async def test_what_cannot_be_stored_stops_the_run_at_its_step(harness, journal, step):
+    with pytest.raises(JournalError, match=f"/{step.id}#0: .*cannot be stored"):
+        await harness.run(in_parallel([step], mode="settle"), None, run_id="r")
+    assert (await journal.inspect("r")).status == "failed"

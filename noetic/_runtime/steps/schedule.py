@@ -10,7 +10,9 @@ from noetic._runtime.changes import Changes
 from noetic._runtime.effects import Summary
 from noetic._runtime.frame import Frame
 from noetic._runtime.layer_state import save_changes
+from noetic._runtime.outcomes import unstorable
 from noetic._runtime.scope import Capture
+from noetic._runtime.storable import Unstorable
 from noetic._steps.loop import Schedule
 from noetic._values.errors import Aborted, NoeticError
 
@@ -48,7 +50,10 @@ async def _run_rounds(step: Schedule, value: Any, frame: Frame) -> Never:
         pause = step.interval + step.jitter * (2 * effects.random() - 1)
         if capture is not None:
             scope.forget_messages(_handed_over(frame.path, capture, saved))
-            summary = Summary(rounds, effects.time() + pause, Changes.of(capture))
+            try:
+                summary = Summary(rounds, effects.time() + pause, Changes.of(capture))
+            except Unstorable as problem:
+                raise unstorable("What this step changed", problem, frame.path) from None
             await effects.save_summary(frame, summary)
             saved[frame.path] = summary
         await _rest(step, pause, frame)
