@@ -225,7 +225,9 @@ class Threads(ABC):
                 await self._keep(key, root.items[len(before) :])
             raise
         items = tuple(root.items[len(before) :])
-        await self._keep(key, items)
+        # Another process may have finished this turn meanwhile, so that it was only replayed.
+        if first.answers is None or len(await self._store.entries(key)) == len(before):
+            await self._keep(key, items)
         text = output if isinstance(output, str) else assistant_text(items)
         return Turn(output=output, text=text, items=items, usage=root.usage, run_id=launch.run_id)
 
