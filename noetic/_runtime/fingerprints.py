@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MappingView
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -25,6 +26,7 @@ _PARTS = {
 }
 _PART_LENGTH = 8
 _WRITTEN_AS_TEXT = (date, time, timedelta, Decimal, UUID, PurePath, complex, range)
+_MODULES_WRITTEN_AS_TEXT = ("fractions", "ipaddress", "pydantic.networks", "zoneinfo")
 
 
 def fingerprint(effect: Effect[Any]) -> str:
@@ -74,8 +76,14 @@ def _canonical(value: Any) -> str:
     if (fields := fields_of(value)) is not None:
         # Leaving these out lets a class gain an optional field under a stored run.
         return _object({name: each for name, each in fields.items() if each is not None})
-    is_url = type(value).__module__ == "pydantic.networks"
-    return _quoted(str(value)) if is_url or isinstance(value, _WRITTEN_AS_TEXT) else "{}"
+    if isinstance(value, _WRITTEN_AS_TEXT) or type(value).__module__ in _MODULES_WRITTEN_AS_TEXT:
+        return _quoted(str(value))
+    if isinstance(value, MappingView) and isinstance(value, Iterable):
+        return _canonical(list(value))
+    with suppress(TypeError, ValueError, BufferError), memoryview(value) as array:
+        if "O" not in array.format:  # An array of objects holds only their addresses.
+            return _canonical((array.shape, array.tobytes()))
+    return "{}"
 
 
 def _array(texts: Iterable[str]) -> str:

@@ -6,7 +6,6 @@ import logging
 import re
 from collections.abc import Awaitable
 from typing import Any, assert_never
-from urllib.parse import quote
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -140,9 +139,11 @@ async def _observe(step: StepKind, value: Any, frame: Frame) -> Any:
 
 def _keyed_path(key: str) -> str:
     """A `!` marks a failure's record, and no store takes text that is not valid Unicode."""
-    return KEYED + re.sub(
-        "[!\ud800-\udfff]", lambda found: quote(found[0], errors="surrogatepass"), path_segment(key)
-    )
+    return KEYED + re.sub("[!\ud800-\udfff]", _percent_encoded, path_segment(key))
+
+
+def _percent_encoded(found: re.Match[str]) -> str:
+    return "%" + found[0].encode(errors="surrogatepass").hex("%").upper()
 
 
 def _emit_items(given: object, frame: Frame) -> None:

@@ -4,6 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from noetic import (
     AgentHarness,
     Context,
@@ -11,17 +13,21 @@ from noetic import (
     ToolCall,
     boolean,
     call_model,
+    channel,
     decide,
     in_parallel,
     run_code,
+    schedule,
     tool,
 )
+from noetic.errors import StepError
 from noetic.journal import SQLiteJournal
 from noetic.testing import ScriptedDecider, ScriptedModel
 from tests.journal.support import noting
 
 SAMPLE = Path(__file__).with_name("format-1.db")
 WEIGHT = State("weight", int, default=0)
+WEIGHTS = channel("weights", int)
 GREETING = "Hello. " * 20
 
 
@@ -59,13 +65,30 @@ def pipeline(replies, decisions, calls):
     ]
 
 
+def rounds(heard, last):
+    """Each round sends a message, and reads the one that the round before it left."""
+
+    async def count(_: None, ctx: Context) -> None:
+        if ctx.get(WEIGHT) == last:
+            raise LookupError("the last round")
+        ctx.set(WEIGHT, ctx.get(WEIGHT) + 1)
+        heard.append(await ctx.try_recv(WEIGHTS))
+        await ctx.send(WEIGHTS, ctx.get(WEIGHT))
+
+    once = noting(heard, "once", replay_key=lambda text, ctx: "hi!")
+    return schedule(
+        [once, run_code(lambda _: None), run_code(count)], interval=0.001, on_error="fail"
+    )
+
+
 async def test_the_stored_sample_opens_and_carries_on(path):
-    """It holds a finished run, a paused one that carries on its conversation, and a killed one."""
+    """The paused run carries on the conversation of the finished one."""
     journal, calls = SQLiteJournal(shutil.copy(SAMPLE, path)), []
     harness = AgentHarness(journal=journal)
     assert {run.id: run.status for run in await journal.runs()} == {
         "greeting": "completed",
         "parcel": "paused",
+        "rounds": "failed",
         "killed": "interrupted",
     }
     assert (
@@ -88,3 +111,10 @@ async def test_the_killed_run_in_the_stored_sample_carries_on(path):
     harness, calls = AgentHarness(journal=SQLiteJournal(shutil.copy(SAMPLE, path))), []
     steps = [noting(calls, "a"), noting(calls, "b")]
     assert (await harness.resume(steps, "killed"), calls) == (f"{GREETING} a b", ["b"])
+
+
+async def test_the_schedule_in_the_stored_sample_carries_on(path):
+    harness, heard = AgentHarness(journal=SQLiteJournal(shutil.copy(SAMPLE, path))), []
+    with pytest.raises(StepError, match="the last round"):
+        await harness.resume(rounds(heard, 5), "rounds")
+    assert heard == [3, 4]

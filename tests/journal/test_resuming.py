@@ -1,3 +1,7 @@
+from array import array
+from fractions import Fraction
+from ipaddress import IPv4Address
+
 import anyio
 import pytest
 
@@ -34,7 +38,8 @@ from noetic.errors import (
     StepError,
     StepTimeout,
 )
-from noetic.journal import Finished
+from noetic.journal import Finished, MemoryJournal
+from noetic.layers import MemoryStore
 from noetic.models import ChatReply
 from noetic.testing import ScriptedModel
 from tests.journal.support import CrashingJournal, noting, output_of, paused, size_of
@@ -470,7 +475,8 @@ async def test_schedules_joined_by_a_queue_keep_a_bounded_journal(harness, journ
         with pytest.raises(StepTimeout):
             await harness.run(sender_and_reader(read), None, run_id="r", timeout=minutes * 60 - 30)
         sizes.append(await size_of(journal, "r"))
-    assert len(read) >= 300
+    # In the last round the reader may go before the sender.
+    assert [number for number, _ in read[:299]] == list(range(1, 300))
     assert sizes[1] < 2 * sizes[0]
 
 
@@ -619,3 +625,40 @@ async def test_what_cannot_be_stored_stops_the_run_at_its_step(harness, journal,
     with pytest.raises(JournalError, match=f"/{step.id}#0: .*cannot be stored"):
         await harness.run(in_parallel([step], mode="settle"), None, run_id="r")
     assert (await journal.inspect("r")).status == "failed"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: array("d", [n]), lambda n: {"a": n}.values(), Fraction, IPv4Address],
+    ids=["array", "view", "fraction", "address"],
+)
+async def test_a_change_of_input_is_noticed_in_data_that_is_not_plain(harness, make):
+    step = run_code(lambda given: "done")
+    for _ in range(2):
+        assert await harness.run(step, make(1), run_id="r") == "done"
+    with pytest.raises(JournalError, match="input changed"):
+        await harness.run(step, make(2), run_id="r")
+
+
+async def test_a_budget_of_tokens_may_change_on_resume_but_not_go(harness):
+    steps = [call_model(model=ScriptedModel(["Hello."])), GATE]
+    await paused(harness.run(steps, "x", run_id="r", budget=Budget(tokens=500)))
+    await paused(harness.resume(steps, "r", budget=Budget(tokens=9000)))
+    with pytest.raises(JournalError, match="params changed"):
+        await harness.resume(steps, "r")
+
+
+async def test_a_turn_that_two_harnesses_resume_joins_the_history_once():
+    class Overtaken(MemoryJournal):
+        async def claim(self, run_id):
+            if rivals:
+                await rivals.pop().resume_turn("chat", answers=answers)
+            return await super().claim(run_id)
+
+    steps, rivals = [GATE, call_model(model=ScriptedModel(["Hello."]))], []
+    shared = {"journal": Overtaken(), "store": MemoryStore(), "agent_graph": steps}
+    harness = AgentHarness(**shared)
+    (request,) = await paused(harness.execute("Hi", thread_id="chat"))
+    answers, rivals = {request.id: "y"}, [AgentHarness(**shared)]
+    assert (await harness.resume_turn("chat", answers=answers)).text == "Hello."
+    assert [item.text for item in await harness.history("chat")] == ["y", "Hello."]
