@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Annotated, Any, TypedDict
@@ -65,13 +66,17 @@ def noetic(folder: Path) -> Runner:
     return lambda: check(harness.run_sync(steps, 0), STEPS)
 
 
-def noetic_open(folder: Path) -> Runner:
-    """Inside `async with harness`, which keeps the file open as the others keep theirs."""
-    harness = AgentHarness(journal=SQLiteJournal(folder / "open.db"))
-    steps = loop(add_one, until=until.max_steps(STEPS))
+def open_harness(path: Path) -> Callable[..., Any]:
+    """Run inside `async with harness`, which keeps the file open as the others keep theirs."""
+    harness = AgentHarness(journal=SQLiteJournal(path))
     portal = _kept_open.enter_context(start_blocking_portal())
     _kept_open.enter_context(portal.wrap_async_context_manager(harness))
-    return lambda: check(portal.call(harness.run, steps, 0), STEPS)
+    return partial(portal.call, harness.run)
+
+
+def noetic_open(folder: Path) -> Runner:
+    run, steps = open_harness(folder / "open.db"), loop(add_one, until=until.max_steps(STEPS))
+    return lambda: check(run(steps, 0), STEPS)
 
 
 @dataclass
@@ -104,9 +109,8 @@ def noetic_ticket(folder: Path) -> Runner:
     async def renumber(ticket: Ticket) -> Ticket:
         return Ticket(ticket.number + 1, f"{ticket.number} {TICKET.text}", ticket.tags)
 
-    harness = AgentHarness(journal=SQLiteJournal(folder / "ticket.db"))
-    steps = loop(renumber, until=until.max_steps(STEPS))
-    return lambda: check(harness.run_sync(steps, TICKET).number, STEPS)
+    run, steps = open_harness(folder / "ticket.db"), loop(renumber, until=until.max_steps(STEPS))
+    return lambda: check(run(steps, TICKET).number, STEPS)
 
 
 def langgraph(folder: Path) -> Runner:
@@ -265,7 +269,7 @@ def langgraph_delta(path: Path, asked: list[str], replies: list[str]) -> None:
 
 
 def measure_space(folder: Path) -> None:
-    lengths = (200, 350, 500, 700, 1000, 4000)
+    lengths = (200, 500, 1000, 4000)
     print(f"{TURNS} turns: the file's size over the text's (target: at most 2)")
     print(f"  {'characters in a message':24}" + "".join(f"{n:8}" for n in lengths))
     for store in (one_run, a_run_for_each_turn, langgraph_turns, langgraph_delta):
