@@ -13,6 +13,8 @@ from noetic._values.question_sets import Questions
 _SCALARS = (str, int, bool, type(None))
 # pydantic writes an int of any length, but reads only so many digits.
 _LEAST, _MOST = -(10**4000), 10**4000
+# pydantic reads JSON to a depth of 200, and a record takes some of that.
+_DEEPEST = 180
 _NOT_DATA = ("callable", "generator", "is-instance", "is-subclass")
 
 
@@ -83,12 +85,16 @@ def _compared_fields(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind) if field.compare)
 
 
-def _difference(given: Any, restored: Any, widens: Callable[[Any, Any], bool]) -> str | None:
+def _difference(
+    given: Any, restored: Any, widens: Callable[[Any, Any], bool], depth: int = 0
+) -> str | None:
     kind = type(given)
     if kind is not type(restored) and not widens(given, restored):
         return f"a {kind.__name__} would come back as a {type(restored).__name__}"
     if kind in _SCALARS:
         return None if given == restored else _changed(kind)
+    if depth >= _DEEPEST:
+        return f"it is nested more than {_DEEPEST} deep"
     if isinstance(given, dict):
         given, restored = [*given, *given.values()], [*restored, *restored.values()]
     elif isinstance(given, (set, frozenset)) and given == restored:
@@ -106,7 +112,7 @@ def _difference(given: Any, restored: Any, widens: Callable[[Any, Any], bool]) -
     if len(given) != len(restored):
         return _changed(kind)
     for one, other in zip(given, restored, strict=True):
-        if change := _difference(one, other, widens):
+        if change := _difference(one, other, widens, depth + 1):
             return change
     return None
 

@@ -258,3 +258,16 @@ async def test_an_iterator_is_not_used_up_by_being_looked_at(harness):
     assert await harness.run(run_code(lambda given: sum(given["n"])), {"n": iter([1, 2])}) == 3
     total = run_code(lambda _: {"n": iter([1, 2])}, pure=True)
     assert sum((await harness.run(total, None))["n"]) == 3
+
+
+@pytest.mark.parametrize("depth", [180, 181, 199, 200, 201])
+async def test_a_deep_value_reads_back_or_is_refused_at_its_step(harness, depth):
+    value = 1
+    for _ in range(depth):
+        value = [value]
+    step = run_code(lambda _: value, id="deep")
+    if depth > 180:
+        with pytest.raises(JournalError, match="/deep#0: The output cannot be stored"):
+            await harness.run(step, None, run_id="r")
+    else:
+        assert [await harness.run(step, None, run_id="r") for _ in range(2)] == [value, value]
