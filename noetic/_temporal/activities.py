@@ -32,7 +32,7 @@ from noetic._temporal.dispatch import RELAY
 from noetic._temporal.host import Host
 from noetic._temporal.jobs import effect_of, frame_of
 from noetic._temporal.messages import Job, Letter, Note, Quote, Record, Report
-from noetic._temporal.parcels import Courier, checked
+from noetic._temporal.parcels import LONGEST_REPLAY, Courier, checked
 from noetic._temporal.recorder import TemporalRecorder, reported
 from noetic._values.channels import Channel
 from noetic._values.codec import decode, encode
@@ -82,7 +82,7 @@ class Activities:
         """Bring a run's progress from the execution that it continues."""
         size = int(key.removeprefix(messages.CARRY))
         async with _heartbeats():
-            data = await _courier(earlier_run, size).read(key)
+            data = await _courier(earlier_run, size).read(key, LONGEST_REPLAY)
             if data is None:
                 raise ApplicationError("The earlier execution gave no records.")
             return await _courier(activity.info().workflow_run_id, size).post(data)
@@ -248,7 +248,7 @@ class _InnerEffects(TemporalRecorder, DirectEffects):
 
     async def _read(self, path: str) -> Record | None:
         try:
-            data = await self._courier.read(json.dumps([self._job.path, path]))
+            data = await self._courier.read(json.dumps([self._job.path, path]), LONGEST_REPLAY)
         except Exception as error:
             raise _CutOff(describe(error)) from error
         return None if data is None else decode(data.decode(), Record)

@@ -10,6 +10,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio.api.common.v1 import Payload
@@ -25,6 +26,8 @@ T = TypeVar("T")
 
 VERSION = 1
 SMALLER = "Pass references in place of large values, or split the work into several runs."
+# The most that a server allows a workflow task.
+LONGEST_REPLAY = timedelta(seconds=120)
 _WHOLE = b'{"version":%d,"message":' % VERSION
 
 
@@ -36,6 +39,11 @@ def checked(message: object, limits: TemporalLimits, what: str) -> bytes:
             + SMALLER
         )
     return data
+
+
+def task_timeout(start: bytes) -> timedelta:
+    """A workflow task may have to replay the run, and one that always times out stops it."""
+    return min(timedelta(seconds=10 + len(start) // 10_000), LONGEST_REPLAY)
 
 
 def whole(data: bytes) -> RawValue:
@@ -132,17 +140,19 @@ class Courier:
         await self.deliver(packed)
         return parcel
 
-    async def read(self, key: str) -> bytes | None:
+    async def read(self, key: str, patience: timedelta | None = None) -> bytes | None:
         unpacker, offset, parts = zlib.decompressobj(), 0, []
         while not unpacker.eof:
             asked = [key, offset, self.size]
-            piece = await self.handle.query(READ_QUERY, args=asked, result_type=bytes)
+            piece = await self.handle.query(
+                READ_QUERY, args=asked, result_type=bytes, rpc_timeout=patience
+            )
             if not piece:
                 return None
             try:
                 parts.append(unpacker.decompress(piece))
             except zlib.error:  # It changed between two pieces.
-                return await self.read(key)
+                return await self.read(key, patience)
             offset += len(piece)
         return b"".join(parts)
 

@@ -17,7 +17,7 @@ from noetic._runtime.outcomes import Failure
 from noetic._temporal import messages
 from noetic._temporal.limits import TemporalLimits
 from noetic._temporal.messages import Ending, Letter, Start
-from noetic._temporal.parcels import SMALLER, Courier, checked
+from noetic._temporal.parcels import SMALLER, Courier, checked, task_timeout
 from noetic._values.codec import decode
 from noetic._values.errors import Aborted, JournalError, LimitExceeded, NoeticError
 
@@ -34,7 +34,8 @@ class Remote:
     async def start(self, start: Start, value: object, task_queue: str) -> None:
         """Start the run, or join the one that has this id, step and input."""
         name, mark = self._handle.id, digest((start.step, value))
-        parcel, packed = self._courier.wrap(checked(start, self._limits, "The run's input"))
+        data = checked(start, self._limits, "The run's input")
+        parcel, packed = self._courier.wrap(data)
         with self._translated():
             try:
                 await self._client.start_workflow(
@@ -42,6 +43,7 @@ class Remote:
                     parcel,
                     id=name,
                     task_queue=task_queue,
+                    task_timeout=task_timeout(data),
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     memo={messages.START_MEMO: mark},
                     static_summary=start.step[:100],

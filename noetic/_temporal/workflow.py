@@ -31,7 +31,7 @@ from noetic._temporal.dispatch import FOR_EVER, WorkflowEffects, echo
 from noetic._temporal.host import Host
 from noetic._temporal.limits import TemporalLimits
 from noetic._temporal.messages import Answer, Ending, Letter, Note, Progress, Start, surroundings_of
-from noetic._temporal.parcels import Mailroom, checked, contents, whole
+from noetic._temporal.parcels import Mailroom, checked, contents, task_timeout, whole
 from noetic._temporal.recorder import StepsChanged
 from noetic._temporal.summaries import shorten
 from noetic._values import bounds
@@ -300,7 +300,8 @@ class RunWorkflow:
         carried = replace(start, progress=self._progress)
         data = checked(carried, self._limits, "The run's records")
         size = self._limits.payload_bytes
-        workflow.continue_as_new(self._mailroom.post(f"{messages.CARRY}{size}", data, size))
+        parcel = self._mailroom.post(f"{messages.CARRY}{size}", data, size)
+        workflow.continue_as_new(parcel, task_timeout=task_timeout(data))
 
     def _look_up(self, key: str) -> bytes | None:
         if key == messages.PAUSE_KEY:

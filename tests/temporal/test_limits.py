@@ -173,6 +173,8 @@ async def test_a_large_fan_out_has_few_activities_in_flight(client):
     found = await histories(client, run.run_id)
     assert len(found) >= 2
     assert max(len(history.events) for history in found) < 500
+    starts = [history.events[0].workflow_execution_started_event_attributes for history in found]
+    assert starts[0].workflow_task_timeout.seconds == 10 < starts[-1].workflow_task_timeout.seconds
     for event in (event for history in found for event in history.events):
         started = event.HasField("activity_task_scheduled_event_attributes")
         going.append((going or [0])[-1] + started)
