@@ -32,7 +32,7 @@ _PLAIN = rf'"[^"\\]{{0,{_SHARED_FROM - 3}}}+"'
 _NEXT_TEXT = re.compile(rf'((?:[^"]++|{_PLAIN})*+)("[^"\\]*+(?:\\.[^"\\]*+)*+")')
 _REFERENCE = re.compile(r'"\\u0000(\d+)"')
 # A run with no parallel paths gives way to other tasks only this often.
-_WRITES_PER_CHECKPOINT = 16
+_WRITES_PER_CHECKPOINT = 32
 
 
 class Book:
@@ -102,7 +102,10 @@ class OpenBook(Book):
     async def write(self, entries: Mapping[str, str | None]) -> None:
         """Return once they are safe, even if cancelled. After one failure every write fails."""
         for key, text in entries.items():
-            self._put(key, text)
+            if text is None or key in self.entries or _NEXT_TEXT.match(text):
+                self._put(key, text)
+            else:  # It neither uses nor frees a shared text.
+                self.entries[key] = self._unsaved[key] = text
         batch = self._unsaved
         if self._write_at_once(batch):
             return

@@ -98,14 +98,8 @@ class StoredSummary(Summary):
     n: int
 
 
-def dump_record(
-    n: int, kind: str, at: int, took: int, fingerprint: str, value: str, **rest: Any
-) -> str:
-    """Give a `Record`'s JSON. Most have none of the other fields, and are spared pydantic."""
-    if any(rest.values()):
-        return dump(
-            Record(n=n, kind=kind, at=at, took=took, fingerprint=fingerprint, **rest), value
-        )
+def dump_plain_record(n: int, kind: str, at: int, took: int, fingerprint: str, value: str) -> str:
+    """Give the JSON of a `Record` with no other fields, as most are, without pydantic's cost."""
     return (
         f'{{"n":{n},"kind":"{kind}","at":{at},"took":{took},"fingerprint":"{fingerprint}",'
         f'"value":{value}}}'

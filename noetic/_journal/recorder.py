@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import anyio
 
 from noetic._journal.book import OpenBook
-from noetic._journal.format import REQUESTS, SUMMARY, Record, StoredSummary, dump, dump_record
+from noetic._journal.format import REQUESTS, SUMMARY, Record, StoredSummary, dump, dump_plain_record
 from noetic._runtime.channels import Channels
 from noetic._runtime.effects import DirectEffects, Effect, Halt, Summary
 from noetic._runtime.fingerprints import fingerprint, what_changed
@@ -105,16 +105,18 @@ class RecordingEffects(Recorder, DirectEffects):
         started: int,
     ) -> str:
         self._count += 1
+        took = max(time.time_ns() // 1000 - began, 0)
+        if not (outcome.changes or outcome.failure or effect.identity or starts or started):
+            return dump_plain_record(self._count, effect.kind, began, took, given, outcome.json)
         labels = None
         if effect.kind == "decision":
             labels = {name: q.labels for name, q in effect.target.step.questions.items()}
-        return dump_record(
-            self._count,
-            effect.kind,
-            began,
-            max(time.time_ns() // 1000 - began, 0),
-            given,
-            outcome.json,
+        record = Record(
+            n=self._count,
+            kind=effect.kind,
+            at=began,
+            took=took,
+            fingerprint=given,
             identity=effect.identity,
             starts=starts,
             started=started,
@@ -122,6 +124,7 @@ class RecordingEffects(Recorder, DirectEffects):
             failure=outcome.failure,
             changes=outcome.changes,
         )
+        return dump(record, outcome.json)
 
     def _changed(self, problem: str, path: str) -> Halt:
         return Halt(changed(self._book.run_id, problem, path))

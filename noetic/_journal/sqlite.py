@@ -139,7 +139,7 @@ class _SQLiteClaim(Claim):
             database.execute("INSERT OR IGNORE INTO runs (id) VALUES (?)", [run_id])
             database.execute("UPDATE runs SET claim = ? WHERE id = ?", [self._token, run_id])
             ((self._number,),) = database.execute("SELECT number FROM runs WHERE id = ?", [run_id])
-        self._open.users.add(self._token)
+        self._open.join(self._token, database)
         self._database = database
         return True
 

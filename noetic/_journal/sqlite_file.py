@@ -52,6 +52,7 @@ class OpenFile:
         self.owner: owners.Owner | None = None
         self.unreleased: list[str] = []
         self._database: sqlite3.Connection | None = None
+        self._joins = 0
 
     def use(self, work: Callable[[sqlite3.Connection], T], *, create: bool = False) -> T | None:
         """Do it, waiting for other programs. Gives `None` if there is no journal yet."""
@@ -69,6 +70,13 @@ class OpenFile:
                     self._close_if_idle()
             time.sleep(pause)
             pause = min(2 * pause, 0.01)
+
+    def join(self, user: object, database: sqlite3.Connection) -> None:
+        """A file that stays open for many runs repays a longer log, with fewer checkpoints."""
+        self._joins += 1
+        if self._joins == 2:
+            database.execute("PRAGMA wal_autocheckpoint = 1000")
+        self.users.add(user)
 
     def leave(self, user: object) -> None:
         with self.lock:
@@ -101,6 +109,7 @@ class OpenFile:
             if self._database is not None:
                 self._database.close()
             self.owner = self._database = None
+            self._joins = 0
             _OPENED.pop(self, None)
 
     def _refuse_if_forked(self) -> None:
