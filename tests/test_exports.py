@@ -44,3 +44,14 @@ def test_each_name_can_be_the_first_to_be_imported():
     )
     names = [*noetic.__all__, *(module.partition(".")[2] for module in PUBLIC[1:])]
     subprocess.run([sys.executable, "-c", program, *names], check=True)
+
+
+def test_a_run_loads_only_what_its_steps_need():
+    program = (
+        "import sys, noetic\n"
+        "noetic.AgentHarness().run_sync(noetic.run_code(str), 1)\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert [name for name in loaded if "_runtime.steps." in name] == ["noetic._runtime.steps.code"]
+    assert not {"pydantic", "httpx", "noetic._steps.model", "noetic._journal"} & set(loaded)

@@ -24,7 +24,6 @@ from noetic._runtime.limits import Abort
 from noetic._runtime.run import checked_run_id, new_run_id
 from noetic._steps.base import Ctx, I, O, Steps, as_step
 from noetic._steps.context import Context
-from noetic._steps.decide import Decider
 from noetic._steps.functions import is_async
 from noetic._steps.layer import Layer, as_layers
 from noetic._steps.projection import Projection
@@ -42,6 +41,7 @@ from noetic._values.usage import Budget, optional_budget
 
 if TYPE_CHECKING:
     from noetic._journal.base import Journal
+    from noetic._steps.decide import Decider
 
 T = TypeVar("T")
 

@@ -1,13 +1,17 @@
 """A harness's models, by name."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from __future__ import annotations
 
-from noetic._steps.decide import Decider
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
 from noetic._values.chat import ChatModel, EmbeddingModel
 from noetic._values.deciding import DecisionModel
 from noetic._values.errors import ConfigError
 from noetic._values.usage import Usage
+
+if TYPE_CHECKING:
+    from noetic._steps.decide import Decider
 
 T = TypeVar("T")
 

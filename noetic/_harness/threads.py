@@ -6,7 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -16,18 +16,18 @@ from noetic._harness.root import RootContext
 from noetic._harness.turns import Delivery, Letter, Mailbox, Turn
 from noetic._runtime.limits import Abort
 from noetic._runtime.prompts import as_items
-from noetic._runtime.views import Preview, Previewed
 from noetic._steps.base import AnyStep, Steps, as_step
 from noetic._steps.context import Context
 from noetic._steps.functions import is_async
-from noetic._steps.model import CallModel
-from noetic._steps.nesting import Nesting
 from noetic._values import bounds
 from noetic._values.codec import adapter
 from noetic._values.errors import Aborted, ConfigError, StoreError
 from noetic._values.events import Event
 from noetic._values.items import Item, assistant_text
 from noetic._values.store import Store, store_key
+
+if TYPE_CHECKING:
+    from noetic._runtime.views import Preview
 
 _DELIVERIES = ("next-turn", "between-rounds", "interrupt")
 
@@ -129,6 +129,10 @@ class Threads(ABC):
             input: The step's input.
             ctx: The context to start from.
         """
+        from noetic._runtime.views import Previewed
+        from noetic._steps.model import CallModel
+        from noetic._steps.nesting import Nesting
+
         launch = self._launch(step, input, ctx)
         inner = launch.step
         while isinstance(inner, Nesting):

@@ -53,6 +53,12 @@ def local_effect(kind: LocalKind, work: Callable[[], Awaitable[T]], result: obje
     return Effect(kind, _call_target, work, None, None, result)
 
 
+def as_group(work: Callable[[], Awaitable[Any]], frame: Frame) -> Awaitable[Any]:
+    """Do work whose failure cancels part of it, so that only a record can replay that failure."""
+    effects = frame.scope.run.effects
+    return effects.perform(local_effect("group", work, Any), frame) if effects.records else work()
+
+
 def _call_target(work: Callable[[], Awaitable[T]], request: None, frame: Frame) -> Awaitable[T]:
     return work()
 

@@ -12,7 +12,7 @@ import anyio
 from noetic._runtime import cells
 from noetic._runtime.cells import Cell
 from noetic._runtime.changes import Changes
-from noetic._runtime.effects import Halt, Suspended, Tasks, local_effect
+from noetic._runtime.effects import Halt, Suspended, Tasks, as_group, local_effect
 from noetic._runtime.frame import Frame
 from noetic._runtime.scope import Capture
 from noetic._steps.parallel import Fulfilled, Mode, Rejected
@@ -43,12 +43,6 @@ async def fan_out(work: Work, jobs: Jobs, mode: Mode, concurrency: int | None, f
         Rejected(fan.errors[index]) if index in fan.errors else Fulfilled(value)
         for index, value in enumerate(fan.results)
     ]
-
-
-def as_group(work: Callable[[], Awaitable[Any]], frame: Frame) -> Awaitable[Any]:
-    """Do work whose failure cancels part of it, so that only a record can replay that failure."""
-    effects = frame.scope.run.effects
-    return effects.perform(local_effect("group", work, Any), frame) if effects.records else work()
 
 
 async def _race(fan: _Fan, jobs: Jobs) -> Any:

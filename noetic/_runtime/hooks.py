@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from noetic._runtime import cells
-from noetic._runtime.fanout import as_group
+from noetic._runtime.effects import as_group
 from noetic._runtime.frame import Frame
 from noetic._runtime.limits import within
 from noetic._steps.base import path_segment

@@ -5,32 +5,23 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Awaitable
-from typing import Any, assert_never
+from typing import TYPE_CHECKING, Any, assert_never
 
 import anyio
 from anyio.lowlevel import checkpoint
 
+from noetic._runtime import steps
 from noetic._runtime.effects import KEYED, Suspended
 from noetic._runtime.frame import Frame
-from noetic._runtime.steps.ask import run_ask, run_review
-from noetic._runtime.steps.code import run_code
-from noetic._runtime.steps.conditional import run_conditional
-from noetic._runtime.steps.decide import run_decide
-from noetic._runtime.steps.embed import run_embed
-from noetic._runtime.steps.invoke import run_invoke_tool
-from noetic._runtime.steps.loop import run_loop
-from noetic._runtime.steps.model import run_call_model
-from noetic._runtime.steps.nesting import run_spawn, run_with_context
-from noetic._runtime.steps.parallel import run_for_each, run_in_parallel
-from noetic._runtime.steps.routing import run_route_switch
-from noetic._runtime.steps.schedule import run_schedule
 from noetic._steps.base import AnyStep, ItemHooks, path_segment
-from noetic._steps.kinds import StepKind
 from noetic._values import events
 from noetic._values.codec import render
 from noetic._values.custom_items import ItemUpdate
 from noetic._values.errors import LimitExceeded, located
 from noetic._values.items import Item, Message
+
+if TYPE_CHECKING:
+    from noetic._steps.kinds import StepKind
 
 logger = logging.getLogger("noetic")
 
@@ -68,35 +59,35 @@ async def execute(any_step: AnyStep, value: Any, parent: Frame) -> Any:
 def _start(step: StepKind, value: Any, frame: Frame) -> Awaitable[Any]:
     match step.kind:
         case "run_code":
-            return run_code(step, value, frame)
+            return steps.code.run_code(step, value, frame)
         case "call_model":
-            return run_call_model(step, value, frame)
+            return steps.model.run_call_model(step, value, frame)
         case "decide":
-            return run_decide(step, value, frame)
+            return steps.decide.run_decide(step, value, frame)
         case "invoke_tool":
-            return run_invoke_tool(step, value, frame)
+            return steps.invoke.run_invoke_tool(step, value, frame)
         case "embed":
-            return run_embed(step, value, frame)
+            return steps.embed.run_embed(step, value, frame)
         case "route_switch":
-            return run_route_switch(step, value, frame)
+            return steps.routing.run_route_switch(step, value, frame)
         case "conditional":
-            return run_conditional(step, value, frame)
+            return steps.conditional.run_conditional(step, value, frame)
         case "in_parallel":
-            return run_in_parallel(step, value, frame)
+            return steps.parallel.run_in_parallel(step, value, frame)
         case "for_each":
-            return run_for_each(step, value, frame)
+            return steps.parallel.run_for_each(step, value, frame)
         case "spawn":
-            return run_spawn(step, value, frame)
+            return steps.nesting.run_spawn(step, value, frame)
         case "with_context":
-            return run_with_context(step, value, frame)
+            return steps.nesting.run_with_context(step, value, frame)
         case "loop":
-            return run_loop(step, value, frame)
+            return steps.loop.run_loop(step, value, frame)
         case "schedule":
-            return run_schedule(step, value, frame)
+            return steps.schedule.run_schedule(step, value, frame)
         case "ask":
-            return run_ask(step, value, frame)
+            return steps.ask.run_ask(step, value, frame)
         case "review":
-            return run_review(step, value, frame)
+            return steps.ask.run_review(step, value, frame)
         case "sequence":
             return execute(step, value, frame)
         case _:

@@ -15,7 +15,6 @@ from noetic._runtime.channels import Channels
 from noetic._runtime.effects import Effects, Summary
 from noetic._runtime.emitter import Emitter
 from noetic._steps.base import AnyStep
-from noetic._steps.decide import Decider
 from noetic._steps.projection import Projection
 from noetic._values.calls import Resources
 from noetic._values.chat import ChatModel, EmbeddingModel
@@ -27,6 +26,7 @@ from noetic._values.usage import Usage
 
 if TYPE_CHECKING:
     from noetic._runtime.frame import Frame
+    from noetic._steps.decide import Decider
 
 
 class Models(Protocol):

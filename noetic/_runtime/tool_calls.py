@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from noetic._runtime.attempts import attempt, in_thread
-from noetic._runtime.effects import Effect, Suspended
-from noetic._runtime.fanout import as_group
+from noetic._runtime.effects import Effect, Suspended, as_group
 from noetic._runtime.frame import Frame
 from noetic._runtime.guards import guidance_on
 from noetic._runtime.layers import run_child

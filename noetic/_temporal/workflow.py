@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import pkgutil
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -20,6 +21,7 @@ from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 from noetic._harness.home import Home
 from noetic._harness.launch import Launch
 from noetic._models.prices import load_price_list
+from noetic._runtime import steps
 from noetic._runtime.channels import Channels
 from noetic._runtime.effects import KEYED, Suspended
 from noetic._runtime.fingerprints import digest
@@ -319,6 +321,8 @@ class RunWorkflow:
 async def warm_up() -> None:
     """Do now what is slow the first time, since a workflow has only two seconds."""
     import_module("noetic._decisions.registry")  # A decision under a budget asks its model.
+    for kind in pkgutil.iter_modules(steps.__path__):
+        import_module(f"{steps.__name__}.{kind.name}")
     for message in (Start, messages.Job, messages.Report, messages.Record, Note, Ending):
         adapter(message)
     await load_price_list()

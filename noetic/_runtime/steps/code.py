@@ -3,8 +3,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from noetic._runtime.attempts import attempt, in_thread
-from noetic._runtime.effects import Effect
-from noetic._runtime.fanout import as_group
+from noetic._runtime.effects import Effect, as_group
 from noetic._runtime.frame import Frame
 from noetic._steps.code import RunCode
 

@@ -1,6 +1,6 @@
 from typing import Any
 
-from noetic._runtime.fanout import as_group
+from noetic._runtime.effects import as_group
 from noetic._runtime.frame import Frame
 from noetic._runtime.layers import run_child, run_layered
 from noetic._runtime.ledger import Ledger
