@@ -262,6 +262,17 @@ async def _stored_runs(size):
         assert len(await journal.runs()) == size
 
 
+async def _cpu_time(work, size):
+    """The garbage collector is off: its full passes start at a size, for bare anyio tasks too."""
+    gc.collect()
+    gc.disable()
+    started = time.process_time()
+    await work(size)
+    spent = time.process_time() - started
+    gc.enable()
+    return spent
+
+
 async def growth():
     holds = True
     # Each turn sends the whole conversation again, so ten times the turns is 100 times the work.
@@ -275,10 +286,7 @@ async def growth():
         await work(size)
         times, peaks = [], []
         for each in (size, size * 10):
-            gc.collect()
-            started = time.process_time()
-            await work(each)
-            times.append(time.process_time() - started)
+            times.append(min([await _cpu_time(work, each) for _ in range(3)]))
             tracemalloc.start()
             await work(each)
             peaks.append(tracemalloc.get_traced_memory()[1])
@@ -288,7 +296,7 @@ async def growth():
         print(
             f"{name}, {size:,} to {size * 10:,}: {slower:.1f}x the time, {larger:.1f}x the memory"
         )
-        holds &= slower < more * 1.6 and larger < 12
+        holds &= slower < more * 1.4 and larger < 12
     return holds
 
 

@@ -52,15 +52,19 @@ async def time_work(work, libraries):
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def time_starts(codes):
+    """Give the median CPU milliseconds that a new process takes for each, in turns."""
+    rounds = [{name: time_start(code) for name, code in codes.items()} for _ in range(SAMPLES)]
+    return {name: statistics.median(times[name] for times in rounds) for name in codes}
+
+
 def time_start(code):
-    """Give the CPU milliseconds that a new process takes for this code."""
     program = (
         "import time; from step_peers import *; started = time.process_time();"
         f"{code}; print(time.process_time() - started)"
     )
     folder = Path(__file__).parent
-    runs = (subprocess.check_output([sys.executable, "-c", program], cwd=folder) for _ in range(5))
-    return statistics.median(map(float, runs)) * 1e3
+    return float(subprocess.check_output([sys.executable, "-c", program], cwd=folder)) * 1e3
 
 
 async def bytes_per_waiting_path(use_noetic, count=5_000):
@@ -105,10 +109,10 @@ async def main():
     for work, title in TITLES.items():
         row(title, await time_work(work, libraries), "µs")
     for title, code in STARTS.items():
-        row(title, {name: time_start(code.format(repr(name))) for name in libraries}, "ms")
-    for module in ("pydantic_ai", "agents", "dbos"):
-        if importlib.util.find_spec(module):
-            print(f"\nImporting {module} takes {time_start(f'import {module}'):,.0f} ms.", end="")
+        row(title, time_starts({name: code.format(repr(name)) for name in libraries}), "ms")
+    others = filter(importlib.util.find_spec, ("pydantic_ai", "agents", "dbos"))
+    for module, spent in time_starts({module: f"import {module}" for module in others}).items():
+        print(f"\nImporting {module} takes {spent:,.0f} ms.", end="")
     ours, bare = await bytes_per_waiting_path(True), await bytes_per_waiting_path(False)
     print(f"\nPeak memory for a waiting path: {ours:,.0f} bytes, {ours / bare:.2f} x", end=" ")
     print(f"a bare anyio task's {bare:,.0f}.")
