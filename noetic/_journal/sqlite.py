@@ -185,8 +185,7 @@ class _SQLiteClaim(Claim):
             if not rows.write(entries):
                 raise lost_claim(self._run_id)
         else:
-            self._database.execute("BEGIN IMMEDIATE")
-            with self._database:
+            with transaction(self._database):
                 rows = rows or sqlite_rows.Rows(self._database, self._number, self._token)
                 if not rows.write(entries):
                     raise lost_claim(self._run_id)

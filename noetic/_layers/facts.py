@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TypeAlias, Unpack
 
 from noetic._layers.blocks import tagged
@@ -82,10 +83,8 @@ class Facts(Distilling):
         asked = FactQuery(query, known)
         if self._search is None:
             return _by_words(asked)[: self._limit]
-        from pydantic import TypeAdapter
-
         # A function with no annotations comes back from a journal as plain data.
-        found = TypeAdapter(list[Note]).validate_python(await ctx.run(self._search, asked))
+        found = _notes_reader()(await ctx.run(self._search, asked))
         return found[: self._limit]
 
     async def recall(self, query: str, budget: int, ctx: Context[Any]) -> str | None:
@@ -102,6 +101,13 @@ class Facts(Distilling):
     async def _search_memory(self, ctx: Context[Any], query: str) -> str:
         """Search the facts kept from earlier conversations."""
         return "\n".join(map(_line, await self.search(ctx, query))) or "No fact matches."
+
+
+@cache
+def _notes_reader() -> Callable[[object], list[Note]]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(list[Note]).validate_python
 
 
 def _by_words(query: FactQuery) -> list[Note]:

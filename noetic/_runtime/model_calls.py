@@ -27,8 +27,7 @@ def name_of(model: Any) -> str:
 
 async def instructions_of(lazy: object, frame: Frame) -> str:
     instructions: str = await resolve(lazy, frame)
-    if not isinstance(instructions, str):
-        bounds.one_of(instructions, "What instructions returned", str)
+    bounds.one_of(instructions, "What instructions returned", str)
     return instructions
 
 

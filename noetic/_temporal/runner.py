@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 from noetic._harness.harness import RunOptions
 from noetic._harness.root import RootContext
 from noetic._runtime.channels import Envelope, check_message
-from noetic._runtime.run import new_run_id
+from noetic._runtime.run import checked_run_id, new_run_id
 from noetic._steps.base import AnyStep, I, O, O_co, Steps, as_step, check_known
 from noetic._steps.context import Context
 from noetic._temporal import messages
@@ -35,8 +35,7 @@ class TemporalRun(Generic[O_co]):
         with needs_extra("temporal"):
             from noetic._temporal.remote import Remote
 
-        if not isinstance(run_id, str) or not run_id.strip():
-            raise ConfigError(f"The run id is {run_id!r}.", code="EMPTY_NAME", hint="Give text.")
+        checked_run_id(run_id)
         root = RootContext(None, {}) if ctx is None else ctx
         if not isinstance(root, RootContext) or root.context is not None:
             raise ConfigError(
